@@ -1,0 +1,3 @@
+from adaptgen.cli.main import main
+
+main()

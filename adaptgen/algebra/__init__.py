@@ -1,0 +1,1 @@
+"""Exact mathematics on sympy expressions, with no knowledge of models or programs."""

@@ -1,0 +1,48 @@
+"""Derivatives of real expressions, valid everywhere except on their switching surfaces."""
+
+from collections.abc import Callable
+
+import sympy as sp
+
+from adaptgen.algebra.exact import exact
+
+STEP_FUNCTIONS = (sp.sign, sp.Heaviside, sp.floor, sp.ceiling)
+SWITCHES = (*STEP_FUNCTIONS, sp.Piecewise)
+
+
+def total_derivative(expression: sp.Expr, rate_of: Callable[[sp.Symbol], sp.Expr]) -> sp.Expr:
+    """The chain rule in one pass. sympy would take a pass per symbol, and give impulses at steps."""
+    done: dict[sp.Expr, sp.Expr] = {}
+
+    def rate(node: sp.Expr) -> sp.Expr:
+        if node not in done:
+            done[node] = compute(node)
+        return done[node]
+
+    def compute(node: sp.Expr) -> sp.Expr:
+        if node.is_Symbol:
+            return rate_of(node)
+        if not node.args or isinstance(node, STEP_FUNCTIONS):
+            return sp.S.Zero
+        if isinstance(node, sp.Piecewise):
+            return sp.Piecewise(*((rate(value), condition) for value, condition in node.args))
+        moving = [position for position, arg in enumerate(node.args) if rate(arg) != 0]
+        return sp.Add(*(_partial(node, position) * rate(node.args[position]) for position in moving))
+
+    return rate(expression)
+
+
+def partial_derivative(expression: sp.Expr, symbol: sp.Symbol) -> sp.Expr:
+    return total_derivative(expression, lambda other: sp.S.One if other == symbol else sp.S.Zero)
+
+
+def _partial(node: sp.Expr, position: int) -> sp.Expr:
+    if node.is_Add:
+        return sp.S.One
+    if node.is_Mul:
+        return sp.Mul(*node.args[:position], *node.args[position + 1 :])
+    if node.is_Pow:
+        return node * sp.log(node.base) if position else node.exp * node.base ** (node.exp - 1)
+    if isinstance(node, sp.Abs):
+        return sp.sign(node.args[0])
+    return exact(node.fdiff(position + 1))

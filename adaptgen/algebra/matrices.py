@@ -1,0 +1,127 @@
+"""Exact linear algebra on matrices of rationals."""
+
+import warnings
+from typing import Any
+
+import flint
+import numpy as np
+import sympy as sp
+from numpy.typing import NDArray
+from sympy.utilities.iterables import connected_components
+
+from adaptgen.algebra.exact import Cells, exact, map_cells, rational, read_cells
+from adaptgen.algebra.normal_form import from_flint, to_flint
+from adaptgen.errors import ModelError
+
+ExactMatrix = Any  # flint.fmpq_mat
+
+
+def exact_matrix(cells: Cells) -> ExactMatrix:
+    """An irrational entry, such as sqrt(2), is taken at the float that generated code holds for it."""
+    rows = [[cell if cell.is_Rational else rational(float(cell)) for cell in row] for row in cells]
+    return flint.fmpq_mat([[to_flint(cell) for cell in row] for row in rows])
+
+
+def lowest_direction(matrix: ExactMatrix) -> tuple[int, list[sp.Rational]]:
+    """The sign of the least eigenvalue of a symmetric matrix, by LDLᵀ, and a witness unless it is 1.
+
+    The witness v is not zero, and vᵀMv has that sign.
+    """
+    size = matrix.nrows()
+    rows = [{j: value for j, value in enumerate(row) if value} for row in matrix.tolist()]
+    eliminated: list[int] = []
+    null: dict[int, Any] = {}
+
+    def lifted(direction: dict[int, Any]) -> list[sp.Rational]:
+        for i in reversed(eliminated):
+            direction[i] = (
+                -sum(value * direction.get(j, 0) for j, value in rows[i].items() if j > i) / rows[i][i]
+            )
+        return [from_flint(flint.fmpq(direction.get(i, 0))) for i in range(size)]
+
+    for i, row in enumerate(rows):
+        pivot = row.get(i, 0)
+        coupled = {j: value for j, value in row.items() if j > i and value}
+        if pivot < 0:
+            return -1, lifted({i: 1})
+        if pivot == 0 and coupled:
+            j, value = next(iter(coupled.items()))
+            return -1, lifted({i: -(rows[j].get(j, 0) + 1) / (2 * value), j: 1})
+        if pivot == 0:
+            null = {i: 1}
+            continue
+        eliminated.append(i)
+        for j, value in coupled.items():
+            ratio = value / pivot
+            for k, other in coupled.items():
+                if k >= j:
+                    rows[j][k] = rows[j].get(k, 0) - ratio * other
+    return (0, lifted(null)) if null else (1, [])
+
+
+def lyapunov_matrix(A: Any, Q: Any = None) -> sp.Matrix:
+    """The symmetric P with AᵀP + PA = −Q. Q is the identity by default.
+
+    P is positive definite only if A is stable. That is left to the verifier, which does not rely on P
+    being exact.
+
+    >>> lyapunov_matrix([[0, 1], [-2, -3]])
+    Matrix([
+    [5/4, 1/4],
+    [1/4, 1/4]])
+    """
+    dynamics = np.atleast_2d(read_cells(A, "A"))
+    size = len(dynamics)
+    weight = np.atleast_2d(read_cells(sp.eye(size) if Q is None else Q, "Q"))
+    if dynamics.shape != (size, size) or weight.shape != (size, size):
+        raise ModelError(
+            f"lyapunov_matrix got A of shape {dynamics.shape} and Q of shape {weight.shape}",
+            "give square matrices of one size",
+        )
+    weight = (weight + weight.T) / 2
+    numeric = all(cell.is_number for cell in (*dynamics.flat, *weight.flat))
+    solution = (_solve_numbers if numeric else _solve_symbols)(dynamics, weight)
+    if solution is None:
+        raise ModelError(
+            "AᵀP + PA = −Q has no unique solution, because two eigenvalues of A add up to zero",
+            "give an A whose eigenvalues all have negative real parts",
+        )
+    return solution
+
+
+def _solve_numbers(dynamics: Cells, weight: Cells) -> sp.Matrix | None:
+    import scipy.linalg  # slow to import, and most commands never get here
+
+    A, Q = exact_matrix(dynamics), exact_matrix(weight)
+    P = A * 0
+    # Refining against exact residuals gives correctly rounded entries, whatever LAPACK is installed.
+    with warnings.catch_warnings(action="ignore"):
+        for _ in range(4):
+            residual = np.array((A.transpose() * P + P * A + Q).tolist(), dtype=float)
+            change = scipy.linalg.solve_continuous_lyapunov(dynamics.astype(float).T, -residual)
+            if not np.isfinite(change).all():
+                return None
+            P += exact_matrix(map_cells(sp.Rational, (change + change.T) / 2))
+    if np.abs(residual).max() > 1e-12 * np.abs(weight.astype(float)).max():
+        return None
+    values = np.array(P.tolist(), dtype=float)
+    values[np.abs(values) < 1e-25 * np.abs(values).max()] = 0
+    return sp.Matrix(map_cells(rational, values))
+
+
+def _solve_symbols(dynamics: Cells, weight: Cells) -> sp.Matrix | None:
+    size = len(dynamics)
+    entries = {(i, j): sp.Dummy() for i in range(size) for j in range(i, size)}
+    A, P = sp.Matrix(dynamics), sp.Matrix(size, size, lambda i, j: entries[min(i, j), max(i, j)])
+    for values in sp.linsolve(list(A.T * P + P * A + sp.Matrix(weight)), list(entries.values())):
+        if not values.has(*entries.values()):
+            return exact(
+                sp.ImmutableMatrix(P.xreplace(dict(zip(entries.values(), values, strict=True))))
+            ).as_mutable()
+    return None
+
+
+def connected(links: NDArray[np.bool_]) -> list[list[int]]:
+    """The groups of indices that the true entries of a square matrix join."""
+    edges = list(zip(*(axis.tolist() for axis in np.nonzero(links)), strict=True))
+    return [sorted(group) for group in connected_components((list(range(len(links))), edges))]

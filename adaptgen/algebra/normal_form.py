@@ -1,0 +1,243 @@
+"""A normal form: a ratio of polynomials over the rationals, in symbols and function values.
+
+A form of zero proves an identity. A form that is not zero proves nothing, because function values can
+be related in ways that the form does not know.
+"""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import reduce
+from typing import Any
+
+import flint
+import sympy as sp
+
+from adaptgen.algebra.exact import exact
+
+Polynomial = Any  # flint.fmpq_mpoly
+
+# A coefficient this much smaller than the terms that cancelled to give it is float rounding.
+ROUNDING = flint.fmpq(1, 10**12)
+_MAX_TERM_PRODUCTS = 20_000_000
+_MAX_MULTIPLE = 4
+
+
+class TooLargeError(Exception):
+    """Multiplying the expression out would take too long."""
+
+
+@dataclass(frozen=True)
+class Form:
+    numerator: Polynomial
+    denominator: Polynomial
+    generators: tuple[sp.Expr, ...]
+    dropped: tuple[sp.Expr, ...] = ()
+    """Terms that were taken as rounding and left out."""
+
+    @property
+    def is_zero(self) -> bool:
+        return self.numerator.is_zero()
+
+    def expression(self) -> sp.Expr:
+        return self.to_sympy(self.numerator) / self.to_sympy(self.denominator)
+
+    def to_sympy(self, polynomial: Polynomial) -> sp.Expr:
+        return sp.Add(*(self.term(powers, value) for powers, value in polynomial.terms()))
+
+    def term(self, powers: tuple[int, ...], coefficient: Any) -> sp.Expr:
+        factors = (self.generators[i] ** int(power) for i, power in enumerate(powers) if power)
+        return sp.Mul(from_flint(coefficient), *factors)
+
+
+def to_flint(number: sp.Rational) -> Any:
+    return flint.fmpq(int(number.p), int(number.q))
+
+
+def from_flint(number: Any) -> sp.Rational:
+    return sp.Rational(int(number.p), int(number.q))
+
+
+def normal_form(
+    expression: sp.Expr, bindings: Mapping[sp.Symbol, sp.Expr] | None = None, drop_rounding: bool = False
+) -> Form:
+    """Normalises the expression with `bindings` substituted, repeatedly, until none is left.
+
+    Substituting here, and not beforehand in sympy, is what lets `drop_rounding` see the size of the terms
+    that cancel. Raises ZeroDivisionError where a denominator is identically zero.
+    """
+    return _Normaliser(bindings or {}, drop_rounding).run(expression)
+
+
+def indicator(condition: sp.Basic) -> sp.Expr:
+    return sp.Piecewise((1, condition), (0, True))
+
+
+@dataclass(frozen=True)
+class _Ratio:
+    top: Polynomial
+    bottom: Polynomial
+    size: Polynomial
+    """What `top` would be if no term had cancelled another."""
+
+    def __add__(self, other: "_Ratio") -> "_Ratio":
+        if self.bottom == other.bottom:
+            return _Ratio(self.top + other.top, self.bottom, self.size + other.size)
+        common = self.bottom.gcd(other.bottom)
+        mine, theirs = other.bottom / common, self.bottom / common
+        return self * _Ratio(mine, mine, _unsigned(mine)) + other * _Ratio(theirs, theirs, _unsigned(theirs))
+
+    def __mul__(self, other: "_Ratio") -> "_Ratio":
+        if max(len(self.size) * len(other.size), len(self.bottom) * len(other.bottom)) > _MAX_TERM_PRODUCTS:
+            raise TooLargeError
+        return _Ratio(self.top * other.top, self.bottom * other.bottom, self.size * other.size)
+
+    def __pow__(self, power: int) -> "_Ratio":
+        if power < 0:
+            if self.top.is_zero():
+                raise ZeroDivisionError
+            return _Ratio(self.bottom, self.top, _unsigned(self.bottom)) ** -power
+        if power == 1:
+            return self
+        half = self ** (power // 2)
+        return half * half * self if power % 2 else half * half
+
+
+def _unsigned(polynomial: Polynomial) -> Polynomial:
+    return polynomial.context().from_dict({powers: abs(value) for powers, value in polynomial.terms()})
+
+
+# An expression tree that sympy cannot rearrange: (Add | Mul, parts), (Pow, base, power) or a leaf.
+_Tree = Any
+
+
+class _Normaliser:
+    def __init__(self, bindings: Mapping[sp.Symbol, sp.Expr], drop_rounding: bool) -> None:
+        self.bindings, self.drop_rounding = bindings, drop_rounding
+        self.trees: dict[sp.Expr, _Tree] = {}
+        # Each generator, after those that it depends on, with any known relation generator**n == tree.
+        self.generators: dict[sp.Expr, tuple[int, _Tree] | None] = {}
+        self.dropped: list[sp.Expr] = []
+
+    def run(self, expression: sp.Expr) -> Form:
+        tree = self.tree(expression)
+        # In lexicographic order with the newest first, a remainder lowers the power of the newest.
+        generators = tuple(reversed(self.generators))
+        ring = flint.fmpq_mpoly_ctx.get(("g", len(generators)), "lex")
+        one = ring.constant(1)
+        variable = dict(zip(generators, ring.gens(), strict=True))
+        done: dict[int, _Ratio] = {}
+
+        def evaluate(node: _Tree) -> _Ratio:
+            if not isinstance(node, tuple):
+                if node.is_Rational:
+                    return _Ratio(one * to_flint(node), one, one * abs(to_flint(node)))
+                return _Ratio(variable[node], one, variable[node])
+            if id(node) not in done:
+                if node[0] is sp.Pow:
+                    done[id(node)] = evaluate(node[1]) ** node[2]
+                else:
+                    combine = _Ratio.__add__ if node[0] is sp.Add else _Ratio.__mul__
+                    done[id(node)] = reduce(combine, map(evaluate, node[1]))
+            return done[id(node)]
+
+        ratio = evaluate(tree)
+        top, bottom = ratio.top, ratio.bottom
+        if self.drop_rounding:
+            dust = {key: value for key, value in top.terms() if abs(value) <= ROUNDING * ratio.size[key]}
+            self.dropped += [Form(top, bottom, generators).term(*term) for term in dust.items()]
+            top -= ring.from_dict(dust)
+        for generator in generators:
+            if relation := self.generators[generator]:
+                value = evaluate(relation[1])
+                if value.bottom.is_one():
+                    identity = variable[generator] ** relation[0] - value.top
+                    top, bottom = top % identity, bottom % identity
+        if bottom.is_zero():
+            raise ZeroDivisionError
+        common = top.gcd(bottom) * bottom.leading_coefficient()
+        return Form(top / common, bottom / common, generators, tuple(self.dropped))
+
+    def tree(self, node: sp.Expr) -> _Tree:
+        if node not in self.trees:
+            self.trees[node] = self._build(node)
+        return self.trees[node]
+
+    def _build(self, node: sp.Expr) -> _Tree:
+        if node.is_Rational:
+            return node
+        if node in (sp.nan, sp.zoo, sp.oo, -sp.oo):
+            raise ZeroDivisionError
+        if node in self.bindings:
+            return self.tree(self.bindings[node])
+        if not node.args:
+            return self._generator(node)
+        if node.is_Add or node.is_Mul:
+            return (node.func, [self.tree(arg) for arg in node.args])
+        if node.is_Pow and node.exp.is_Integer:
+            return (sp.Pow, self.tree(node.base), int(node.exp))
+        if isinstance(node, sp.Piecewise):
+            return self._pieces(node)
+        rebuilt = exact(node.func(*map(self._canonical, node.args)))
+        if rebuilt.func is not node.func or (rebuilt.is_Pow and rebuilt.exp.is_Integer):
+            return self.tree(rebuilt)
+        return self._function(rebuilt)
+
+    def _canonical(self, node: sp.Basic) -> sp.Basic:
+        if not isinstance(node, sp.Expr):
+            return node.func(*map(self._canonical, node.args)) if node.args else node
+        if node.is_Atom and node not in self.bindings:
+            return node
+        form = normal_form(node, self.bindings, self.drop_rounding)
+        self.dropped += form.dropped
+        return form.expression()
+
+    def _generator(self, node: sp.Expr, relation: tuple[int, _Tree] | None = None) -> sp.Expr:
+        self.generators.setdefault(node, relation)
+        return node
+
+    def _pieces(self, node: sp.Piecewise) -> _Tree:
+        (value, condition), *others = node.args
+        switch = indicator(self._canonical(condition))
+        if switch == 1:
+            return self.tree(value)
+        otherwise = self.tree(sp.Piecewise(*others))
+        if switch == 0:
+            return otherwise
+        self._generator(switch, (2, switch))
+        off = (sp.Add, [sp.S.One, (sp.Mul, [sp.S.NegativeOne, switch])])
+        return (sp.Add, [(sp.Mul, [switch, self.tree(value)]), (sp.Mul, [off, otherwise])])
+
+    def _function(self, node: sp.Expr) -> _Tree:
+        """A function of canonical arguments, in terms of the fewest independent values."""
+        argument = node.args[0]
+        if node.is_Pow and node.exp.is_Rational:
+            root = sp.Pow(argument, sp.Rational(1, node.exp.q), evaluate=False)
+            return (sp.Pow, self._generator(root, (int(node.exp.q), self.tree(argument))), int(node.exp.p))
+        if isinstance(node, sp.Abs):
+            return self._generator(node, (2, (sp.Pow, self.tree(argument), 2)))
+        if isinstance(node, sp.tan):
+            return (sp.Mul, [self.tree(sp.sin(argument)), (sp.Pow, self.tree(sp.cos(argument)), -1)])
+        if isinstance(node, sp.exp):
+            return (sp.Mul, [self._exponential(term) for term in sp.Add.make_args(argument)])
+        if isinstance(node, sp.sin | sp.cos):
+            terms = [term.as_coeff_Mul() for term in sp.Add.make_args(argument)]
+            count = sum(abs(c) if c.is_Integer and rest != 1 else 1 for c, rest in terms)
+            small = 1 < count <= _MAX_MULTIPLE and not argument.has(sp.pi)
+            if small and (expanded := sp.expand_trig(node, deep=False)) != node:
+                return self.tree(expanded)
+            if isinstance(node, sp.cos):
+                sine = self.tree(sp.sin(argument))
+                square = (sp.Add, [sp.S.One, (sp.Mul, [sp.S.NegativeOne, sine, sine])])
+                return self._generator(node, (2, square))
+        return self._generator(node)
+
+    def _exponential(self, exponent: sp.Expr) -> _Tree:
+        coefficient, rest = exponent.as_coeff_Mul()
+        power = int(coefficient.p)
+        if abs(power) > _MAX_MULTIPLE:
+            power = int(math.copysign(1, power))
+        # exp(-t) is bounded, which makes it a better generator for sign proofs than exp(t).
+        if rest.is_nonnegative:
+            power = -power
+        return (sp.Pow, self._generator(sp.exp(exponent / power, evaluate=False)), power)

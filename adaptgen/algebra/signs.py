@@ -1,0 +1,241 @@
+"""Exact proofs that an expression is positive. Each rule is sufficient; failing proves nothing.
+
+The numerator is read as a sum of weights times polynomials in the errors. A weight is a product of
+other quantities whose signs are known, and each polynomial must be visibly nonnegative: a quadratic
+form (by LDLᵀ), even powers, or products of those. Bounded quantities, such as sin(t) or an unknown with
+a range, are first replaced by their Bernstein coefficients.
+"""
+
+import math
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from enum import IntEnum
+from typing import Any
+
+import flint
+import sympy as sp
+
+from adaptgen.algebra.matrices import ExactMatrix, lowest_direction
+from adaptgen.algebra.normal_form import Form, Polynomial, normal_form, to_flint
+from adaptgen.algebra.symbols import TIME, Auxiliary
+
+Ranges = Mapping[sp.Symbol, tuple[sp.Expr, sp.Expr]]
+
+_MAX_CASES = 600
+_INCREASING = (sp.tanh, sp.atan, sp.sinh, sp.asinh, sp.erf, sp.log, sp.exp)
+_FUNCTION_RANGES = {
+    **dict.fromkeys((sp.sin, sp.cos, sp.tanh, sp.erf, sp.sign), (-sp.S.One, sp.S.One)),
+    **dict.fromkeys((sp.Heaviside, sp.Piecewise), (sp.S.Zero, sp.S.One)),
+    sp.atan: (-sp.Rational(11, 7), sp.Rational(11, 7)),
+    sp.cosh: (sp.S.One, sp.oo),
+}
+
+
+class Positivity(IntEnum):
+    UNPROVED = 0
+    SEMIDEFINITE = 1  # never negative
+    DEFINITE = 2  # positive wherever an error is not zero
+    STRICT = 3  # positive everywhere
+
+
+def sign_of(expression: sp.Expr, ranges: Ranges) -> int | None:
+    """1 or -1 if the expression provably has that sign throughout the ranges."""
+    return next((s for s in (1, -1) if positivity(s * expression, (), ranges) is Positivity.STRICT), None)
+
+
+def positivity(expression: sp.Expr, errors: Sequence[sp.Symbol], ranges: Ranges) -> Positivity:
+    form = normal_form(expression)
+    proved = _Prover(form, errors, ranges).ratio()
+    if proved < Positivity.DEFINITE and (secants := _secants(form, errors)):
+        loosened = normal_form(form.expression().xreplace(secants))
+        proved = max(proved, _Prover(loosened, errors, ranges).ratio())
+    return proved
+
+
+def quadratic_part(form: Form, errors: Sequence[sp.Symbol]) -> ExactMatrix:
+    """The matrix of the numerator's terms that are a number times two errors."""
+    return _Prover(form, errors, {}).quadratic(form.numerator)
+
+
+def _secants(form: Form, errors: Sequence[sp.Symbol]) -> dict[sp.Expr, sp.Expr]:
+    """Functions of the errors as f(a₀) + (a − a₀)·slope, where all that is kept of the slope is its sign."""
+    at_rest = dict.fromkeys(errors, sp.S.Zero)
+    secants = {}
+    for number, node in enumerate(form.generators):
+        if not node.args or not node.has(*errors) or node.has(TIME) or isinstance(node, sp.Piecewise):
+            continue
+        slope, argument = Auxiliary(f"slope {number}", positive=True), node.args[0]
+        origin, value = argument.xreplace(at_rest), node.xreplace(at_rest)
+        root = node.is_Pow and node.exp.is_positive and node.exp.is_number
+        if isinstance(node, sp.Abs | sp.cosh) and origin == 0:
+            secants[node] = value + argument**2 * slope
+        elif isinstance(node, sp.log) and argument.is_positive is not True and origin != 1:
+            continue
+        elif isinstance(node, _INCREASING) or root or (isinstance(node, sp.sign) and origin == 0):
+            inner = {key: secants[key] for key in secants if argument.has(key)}
+            secants[node] = value + (argument.xreplace(inner) - origin) * slope
+    return secants
+
+
+@dataclass(frozen=True)
+class _Bounds:
+    lower: sp.Expr
+    upper: sp.Expr
+    positive: bool
+
+
+def _bounds(node: sp.Expr, ranges: Ranges) -> _Bounds:
+    lower, upper = ranges.get(node) or _FUNCTION_RANGES.get(node.func, (-sp.oo, sp.oo))
+    if node.is_number and node.is_real:
+        lower = upper = node
+    elif isinstance(node, sp.exp) and node.args[0].is_nonpositive:
+        upper = sp.S.One
+    elif isinstance(node, sp.Heaviside) and not 0 <= node.args[1] <= 1:
+        lower, upper = -sp.oo, sp.oo
+    if node.is_nonnegative or isinstance(node, sp.Abs) or (node.is_Pow and node.exp.is_Rational):
+        lower = max(lower, sp.S.Zero)
+    # Irrational ends are widened to rationals.
+    if lower.is_finite and not lower.is_Rational:
+        lower = sp.floor(lower * 10**30) / 10**30
+    if upper.is_finite and not upper.is_Rational:
+        upper = sp.ceiling(upper * 10**30) / 10**30
+    # exp(-t) is positive, but no margin survives as time goes on.
+    return _Bounds(lower, upper, bool(lower > 0 or (node.is_positive and not node.has(TIME))))
+
+
+class _Prover:
+    def __init__(self, form: Form, errors: Sequence[sp.Symbol], ranges: Ranges) -> None:
+        self.form, self.size = form, len(errors)
+        self.ring = form.numerator.context()
+        self.errors = {i: errors.index(node) for i, node in enumerate(form.generators) if node in errors}
+        self.bounds = {i: _bounds(g, ranges) for i, g in enumerate(form.generators) if i not in self.errors}
+        self.cases = 0
+
+    def ratio(self) -> Positivity:
+        numerator = self.form.numerator
+        content, factors = self.form.denominator.factor()
+        numerator /= content
+        for factor, power in factors:
+            if self.prove(-factor, self.bounds) is Positivity.STRICT:
+                numerator *= (-1) ** power
+            elif self.prove(factor, self.bounds) is not Positivity.STRICT:
+                return Positivity.UNPROVED
+        proved = self.prove(numerator, self.bounds)
+        degrees = self.form.denominator.degrees()
+        if any(
+            degrees[i] and b.upper == sp.oo and self.form.generators[i].has(TIME)
+            for i, b in self.bounds.items()
+        ):
+            return min(proved, Positivity.SEMIDEFINITE)  # a denominator that can grow with time
+        return proved
+
+    def prove(self, polynomial: Polynomial, bounds: dict[int, _Bounds]) -> Positivity:
+        self.cases += 1
+        proved = self._termwise(polynomial, bounds)
+        if proved >= Positivity.DEFINITE or self.cases > _MAX_CASES:
+            return proved
+        degrees = polynomial.degrees()
+        for i, own in bounds.items():
+            if degrees[i] <= 0 or (own.lower in (0, -sp.oo) and own.upper == sp.oo):
+                continue
+            variable = self.ring.gen(i)
+            if own.lower.is_finite and own.upper.is_finite:
+                return max(proved, self._over_interval(polynomial, i, bounds))
+            moved = to_flint(own.lower) + variable if own.lower.is_finite else to_flint(own.upper) - variable
+            half_line = {**bounds, i: _Bounds(sp.S.Zero, sp.oo, False)}
+            return max(proved, self.prove(self._substitute(polynomial, i, moved), half_line))
+        return proved
+
+    def _over_interval(self, polynomial: Polynomial, i: int, bounds: dict[int, _Bounds]) -> Positivity:
+        degree, lower, upper = int(polynomial.degrees()[i]), bounds[i].lower, bounds[i].upper
+        ends = [lower, sp.S.Zero, upper] if degree > 1 and lower < 0 < upper else [lower, upper]
+        proved = Positivity.STRICT
+        for start, stop in zip(ends, ends[1:], strict=False):
+            unit = self._substitute(
+                polynomial, i, to_flint(start) + to_flint(stop - start) * self.ring.gen(i)
+            )
+            taylor = []
+            for order in range(degree + 1):
+                taylor.append(unit.subs({i: 0}) / math.factorial(order))
+                unit = unit.derivative(i)
+            for k in range(degree + 1):
+                weights = (flint.fmpq(math.comb(k, j), math.comb(degree, j)) for j in range(k + 1))
+                coefficient = self.prove(sum(w * c for w, c in zip(weights, taylor, strict=False)), bounds)
+                if coefficient is Positivity.UNPROVED:
+                    return coefficient
+                # One of the two end polynomials is positive at every point, so they decide strictness.
+                if k in (0, degree):
+                    proved = min(proved, coefficient)
+        return proved
+
+    def _substitute(self, polynomial: Polynomial, i: int, value: Polynomial) -> Polynomial:
+        return polynomial.compose(*(value if j == i else own for j, own in enumerate(self.ring.gens())))
+
+    def _termwise(self, polynomial: Polynomial, bounds: dict[int, _Bounds]) -> Positivity:
+        groups: dict[tuple[tuple[int, int], ...], dict[tuple[int, ...], Any]] = defaultdict(dict)
+        for powers, value in polynomial.terms():
+            weight = tuple((i, power) for i, power in enumerate(powers) if power and i in bounds)
+            own = tuple(0 if i in bounds else power for i, power in enumerate(powers)) if weight else powers
+            groups[weight][own] = value
+        strict, covered = False, flint.fmpq_mat(self.size, self.size)
+        for weight, terms in groups.items():
+            if any(power % 2 and bounds[i].lower < 0 for i, power in weight):
+                return Positivity.UNPROVED
+            part = self._nonnegative(self.ring.from_dict(terms))
+            if part is None:
+                return Positivity.UNPROVED
+            if all(bounds[i].positive for i, _ in weight):
+                strict, covered = strict or part[0], covered + part[1]
+        if strict:
+            return Positivity.STRICT
+        definite = self.size and lowest_direction(covered)[0] == 1
+        return Positivity.DEFINITE if definite else Positivity.SEMIDEFINITE
+
+    def _nonnegative(self, polynomial: Polynomial) -> tuple[bool, ExactMatrix] | None:
+        """For a provably nonnegative polynomial in the errors: is it positive, and else where can it vanish?
+
+        It vanishes only in the null space of the semidefinite matrix that is returned.
+        """
+        strict, covered = False, flint.fmpq_mat(self.size, self.size)
+        for part in self._summands(polynomial):
+            if part.is_constant():
+                if part.leading_coefficient() < 0:
+                    return None
+                strict = True
+                continue
+            content, factors = (1, [(part, 1)]) if part.total_degree() == 2 else part.factor()
+            matrices = []
+            for factor, power in factors:
+                if factor.total_degree() == 1 and power % 2 == 0:
+                    matrices.append(self.quadratic(factor**2))
+                elif factor.total_degree() == 2 and lowest_direction(self.quadratic(factor))[0] >= 0:
+                    matrices.append(self.quadratic(factor))
+                elif power % 2:
+                    return None
+            if content < 0:
+                return None
+            if len(matrices) == len(factors) == 1:
+                covered += matrices[0]
+        return strict, covered
+
+    def _summands(self, polynomial: Polynomial) -> Iterator[Polynomial]:
+        """Homogeneous parts, split further into their terms where every term is a square."""
+        by_degree: dict[int, dict[tuple[int, ...], Any]] = defaultdict(dict)
+        for powers, value in polynomial.terms():
+            by_degree[sum(powers)][powers] = value
+        for degree, terms in by_degree.items():
+            if degree > 2 and all(c > 0 and not any(p % 2 for p in powers) for powers, c in terms.items()):
+                yield from (self.ring.from_dict({powers: value}) for powers, value in terms.items())
+            else:
+                yield self.ring.from_dict(terms)
+
+    def quadratic(self, polynomial: Polynomial) -> ExactMatrix:
+        matrix = flint.fmpq_mat(self.size, self.size)
+        for powers, value in polynomial.terms():
+            present = [i for i, power in enumerate(powers) if power]
+            if sum(powers) == 2 and all(i in self.errors for i in present):
+                row, column = self.errors[present[0]], self.errors[present[-1]]
+                matrix[row, column] += value / 2
+                matrix[column, row] += value / 2
+        return matrix

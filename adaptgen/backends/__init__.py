@@ -1,0 +1,1 @@
+"""Printers from the array program to C and to numpy."""

@@ -1,0 +1,183 @@
+"""Fuses the statements along a bank's axis into one pass that C compilers vectorise.
+
+Features are stored in blocks, with the feature's place in its block (its lane) as the last index. Every
+innermost loop runs over lanes, with a fixed count and no dependence between them. Sums are kept per lane
+and added up afterwards, so no compiler has to reorder arithmetic.
+"""
+
+import math
+from dataclasses import dataclass, replace
+from itertools import groupby
+
+import numpy as np
+
+from adaptgen.backends.loops import Loops, Position
+from adaptgen.program import nodes
+from adaptgen.program.names import Namespace
+from adaptgen.program.nodes import (
+    ZERO,
+    Assign,
+    Axis,
+    Counter,
+    Dot,
+    Expr,
+    Kind,
+    Program,
+    Scope,
+    Statement,
+    Variable,
+    View,
+)
+
+# Up to this many arguments or outputs, one loop over lanes holds the whole pass, written out.
+_WIDEST_UNROLLED = 12
+_LANES_UNROLLED = 16
+# Wider passes have loops of a single line, which gcc unrolls instead of vectorising if they run 16 times.
+_LANES_LOOPED = 32
+
+
+@dataclass(frozen=True)
+class Layout:
+    blocks: Axis
+    lanes: Axis
+    unrolled: bool
+
+
+class FusedLoops(Loops):
+    def __init__(self, program: Program) -> None:
+        super().__init__(Namespace(program.names))
+        self.layouts: dict[Axis, Layout] = {}
+        self.blocked: dict[Variable, Variable] = {}
+        banked = [variable for variable in (*program.fields, *program.constants) if variable.bank]
+        for axis in dict.fromkeys(variable.bank for variable in banked):
+            assert axis is not None
+            members = [variable for variable in banked if variable.bank == axis]
+            unrolled = all(nodes.extent(size) <= _WIDEST_UNROLLED for v in members for size in v.shape[:-1])
+            lanes = _LANES_UNROLLED if unrolled else _LANES_LOOPED
+            prefix = f"{program.name}_{axis.name}".upper()
+            layout = self.layouts[axis] = Layout(
+                Axis(self.names.fresh(f"{prefix}_BLOCKS"), math.ceil(axis.size / lanes)),
+                Axis(self.names.fresh(f"{prefix}_LANES"), lanes),
+                unrolled,
+            )
+            for variable in members:
+                # Tables have a file of their own, so their names are seen by the linker.
+                name = (
+                    self.names.fresh(f"{program.name}_{variable.name}")
+                    if variable.value is not None
+                    else variable.name
+                )
+                self.blocked[variable] = _in_blocks(variable, name, layout)
+        self._block = self.local("block", kind=Kind.INDEX).variable
+        self._lane = self.local("lane", kind=Kind.INDEX).variable
+        self._per_lane: dict[Variable, View] = {}
+        self._unrolling = False
+
+    def add_all(self, statements: list[Statement]) -> None:
+        for axis, run in groupby(statements, nodes.bank_of):
+            if axis is None:
+                super().add_all(list(run))
+            else:
+                self._fuse(
+                    self.layouts[axis], [statement for statement in run if isinstance(statement, Assign)]
+                )
+
+    def select(self, variable: Variable, at: Position) -> Expr:
+        if variable in self.blocked:
+            return View(self.blocked[variable], (Counter(self._block), *at))
+        if variable.bank:
+            if variable not in self._per_lane:
+                raise nodes.ProgramError(f"{variable.name} is used outside the pass that computes it")
+            local = self._per_lane[variable]
+            return View(local.variable, at[: len(local.shape)])
+        return super().select(variable, at)
+
+    def inlines(self, node: Expr, size: int) -> bool:
+        return self._unrolling or super().inlines(node, size)
+
+    def _fuse(self, layout: Layout, statements: list[Assign]) -> None:
+        sums: dict[View, View] = {}
+        for statement in statements:
+            if any(total.variable in statement.value.reads for total in sums):
+                raise nodes.ProgramError("a sum over a bank is used before its pass has ended")
+            if not statement.target.bank:
+                partial = self.local(
+                    f"{statement.target.variable.name}_lanes", (*statement.target.shape, layout.lanes)
+                )
+                self.declare(partial.variable, zeroed=True)
+                sums[statement.target] = partial
+        self._unrolling = layout.unrolled
+        with self.loop(layout.blocks, self._block):
+            if layout.unrolled:
+                with self.loop(layout.lanes, self._lane) as lane:
+                    for statement in statements:
+                        self._localise(statement.target.variable, layout)
+                        for row in np.ndindex(*map(nodes.extent, _rows(statement))):
+                            self._update(statement, row, lane, sums)
+            else:
+                for rows, run in groupby(statements, _rows):
+                    self._looped(layout, rows, list(run), sums)
+        self._unrolling = False
+        for total, partial in sums.items():
+            self.add(Assign(total, ZERO))
+            self.each(partial.shape, False, lambda at, t=total, p=partial: self._add_lane(t, p, at))  # type: ignore[misc]
+        self._per_lane.clear()
+
+    def _add_lane(self, total: View, partial: View, at: Position) -> None:
+        self.block.append(Assign(View(total.variable, at[:-1]), View(partial.variable, at), accumulate=True))
+
+    def _looped(
+        self, layout: Layout, rows: nodes.Shape, statements: list[Assign], sums: dict[View, View]
+    ) -> None:
+        def visit(row: Position) -> None:
+            with self.loop(layout.lanes, self._lane) as lane:
+                for statement in statements:
+                    self._update(statement, row, lane, sums)
+
+        statements = [
+            replace(statement, value=self._without_products(statement.value, layout))
+            for statement in statements
+        ]
+        for statement in statements:
+            self._localise(statement.target.variable, layout)
+        self.each(rows, False, visit)
+
+    def _without_products(self, node: Expr, layout: Layout) -> Expr:
+        """Computes each product of a vector with a table beforehand, so that lanes stay innermost."""
+        if not (isinstance(node, Dot) and node.bank):
+            return node.with_args(tuple(self._without_products(arg, layout) for arg in node.args))
+        product = self.local("product", node.shape)
+        self._localise(product.variable, layout, zeroed=True)
+        with self.loop(node.args[0].shape[-1]) as k, self.loop(layout.lanes, self._lane) as lane:
+            target = self._per_lane[product.variable][lane]
+            self.block.append(Assign(target, self.product(node, (lane,), k), accumulate=True))
+        return product
+
+    def _localise(self, variable: Variable, layout: Layout, zeroed: bool = False) -> None:
+        """A local along the bank needs room for one lane, or for one block, and never for the whole bank."""
+        if variable.bank and variable.scope is Scope.LOCAL and variable not in self._per_lane:
+            shape = variable.shape[:-1] if layout.unrolled else (*variable.shape[:-1], layout.lanes)
+            self._per_lane[variable] = replace(variable, shape=shape).view
+            self.declare(self._per_lane[variable].variable, zeroed)
+
+    def _update(self, statement: Assign, row: Position, lane: Counter, sums: dict[View, View]) -> None:
+        if statement.target.bank:
+            self.store(statement, (*row, lane))
+        elif isinstance(statement.value, Dot):
+            partial = View(sums[statement.target].variable, (*row, lane))
+            self.block.append(Assign(partial, self.product(statement.value, row, lane), accumulate=True))
+        else:
+            raise nodes.ProgramError("a sum over a bank must be assigned as it is")
+
+
+def _rows(statement: Assign) -> nodes.Shape:
+    return tuple(size for size in statement.target.shape if not isinstance(size, Axis))
+
+
+def _in_blocks(variable: Variable, name: str, layout: Layout) -> Variable:
+    value, rows = variable.value, variable.shape[:-1]
+    if value is not None:
+        spare = layout.blocks.size * layout.lanes.size - value.shape[-1]
+        padded = np.pad(value, [(0, 0)] * len(rows) + [(0, spare)], constant_values=variable.padding)
+        value = np.moveaxis(padded.reshape(*value.shape[:-1], layout.blocks.size, layout.lanes.size), -2, 0)
+    return replace(variable, name=name, shape=(layout.blocks, *rows, layout.lanes), value=value)

@@ -1,0 +1,239 @@
+"""The C99 printer: no heap, no mutable globals, and nothing beyond libm."""
+
+from collections import Counter as Tally
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from adaptgen.backends import c_functions
+from adaptgen.backends.bank_fusion import FusedLoops
+from adaptgen.backends.c_functions import literals, spell
+from adaptgen.backends.loops import ArrayTest
+from adaptgen.backends.printer import (
+    INDENT,
+    MEMBERS,
+    WIDTH,
+    Precision,
+    Printed,
+    Printer,
+    comment_text,
+    fill,
+    operations_used,
+    render,
+    wrap,
+)
+from adaptgen.program import nodes
+from adaptgen.program.nodes import (
+    Axis,
+    Counter,
+    Expr,
+    Kind,
+    Number,
+    Program,
+    Scope,
+    Statement,
+    Variable,
+    View,
+)
+from adaptgen.program.operations import Operation, Precedence
+
+
+def print_controller(
+    program: Program, precision: Precision, banner: Sequence[str], dt: float
+) -> dict[str, str]:
+    """The header, the step and any tables, by file name."""
+    printer = _CPrinter(program, precision, precision)
+    loops = printer.loops
+    tables = [loops.blocked[constant] for constant in program.constants if constant.bank]
+    shared = printer.shared() | {
+        "banner": [line for text in banner for line in fill(text, WIDTH - 3)],
+        "dt": printer.number(dt),
+        "banks": [{"axis": axis, "layout": layout} for axis, layout in loops.layouts.items()],
+        "inputs": printer.members(Scope.INPUT),
+        "parts": {member: printer.members(scope) for scope, member in MEMBERS.items()},
+        "first_values": list(printer.first_values()),
+        "table_declarations": [printer.declarator(table) for table in tables],
+    }
+    files = {f"{program.name}.{kind}": render(f"controller.{kind}", **shared) for kind in ("h", "c")}
+    if tables:
+        definitions = [
+            {"note": table.note, "declarator": printer.declarator(table), "value": printer.initialiser(table)}
+            for table in tables
+        ]
+        files[f"{program.name}_tables.c"] = render("tables.c", **shared, tables=definitions)
+    return files
+
+
+def print_simulation(program: Program, controller: Precision) -> str:
+    return render("simulation.c", **_CPrinter(program, Precision.FLOAT64, controller).shared())
+
+
+class _CPrinter(Printer):
+    def __init__(self, program: Program, precision: Precision, controller: Precision) -> None:
+        super().__init__(program, precision, controller)
+        self.loops = FusedLoops(program)
+        self.bodies = {function.name: self.loops.convert(function.body) for function in program.functions}
+        self.statements = [statement for body in self.bodies.values() for statement in body]
+        self._writes = Tally(nodes.variables_written(self.statements))
+        self._declared: set[Variable] = set()
+
+    def shared(self) -> dict[str, object]:
+        read = nodes.variables_read(self.statements)
+        return {
+            "name": self.program.name,
+            "NAME": self.program.name.upper(),
+            "constants": [self._constant(c) for c in self.program.constants if c in read],
+            "helpers": c_functions.definitions(
+                operations_used(self.statements), self.precision, self.program.name
+            ),
+            "functions": {
+                function.name: {
+                    "parameters": [self.declarator(parameter) for parameter in function.parameters],
+                    "unused": [p.name for p in function.parameters if not self._uses(function.name, p)],
+                    "body": "\n".join(self.block(self.bodies[function.name], 1)),
+                }
+                for function in self.program.functions
+            },
+        }
+
+    def _uses(self, function: str, variable: Variable) -> bool:
+        body = self.bodies[function]
+        return variable in nodes.variables_read(body) or variable in nodes.variables_written(body)
+
+    def members(self, scope: Scope) -> list[str]:
+        fields = [self.loops.blocked.get(field, field) for field in self.program.scope(scope)]
+        declarations = [f"{self.declarator(field)};" for field in fields]
+        column = min(max(map(len, declarations), default=0), 40)
+        return [
+            f"{text:{column}} /* {comment_text(f.note)} */"
+            for text, f in zip(declarations, fields, strict=True)
+        ]
+
+    def first_values(self) -> Iterator[str]:
+        for field in self.program.fields:
+            if field.value is not None:
+                for at in np.argwhere(field.value).tolist():
+                    yield f"{self._place(View(field, tuple(at)))} = {self.number(field.value[tuple(at)])};"
+
+    def declarator(self, variable: Variable) -> str:
+        kind = {Kind.REAL: spell("$real", self.precision), Kind.INDEX: "int", Kind.TICKS: "uint64_t"}[
+            variable.kind
+        ]
+        return f"{kind} {variable.name}" + "".join(f"[{_size(size)}]" for size in variable.shape)
+
+    def initialiser(self, variable: Variable) -> str:
+        assert variable.value is not None
+        numbers = np.array(literals(variable.value, self.precision), dtype=object).reshape(
+            variable.value.shape
+        )
+        return "\n".join(_braced(numbers.tolist(), 0)) if variable.shape else numbers.item()
+
+    def _constant(self, constant: Variable) -> str:
+        note = f"/* {comment_text(constant.note)} */" if constant.note else ""
+        definition = f"static const {self.declarator(constant)} = {self.initialiser(constant)};"
+        return (
+            f"{note}\n{definition}".strip()
+            if len(definition + note) >= WIDTH
+            else f"{definition} {note}".strip()
+        )
+
+    def number(self, value: float) -> str:
+        return literals(value, self.precision)[0]
+
+    def spelling(self, operation: Operation) -> str:
+        return spell(operation.c, self.precision)
+
+    def expression(self, node: Expr) -> Printed:
+        if isinstance(node, ArrayTest):
+            vector, *limits = map(self.text, node.args)
+            return (
+                f"{node.operation}({', '.join([vector, _size(node.args[0].shape[0]), *limits])})",
+                Precedence.ATOM,
+            )
+        return super().expression(node)
+
+    def read(self, view: View) -> Printed:
+        if self.is_foreign(view.variable):
+            return spell("($real)", self.precision) + self._place(view), Precedence.SIGN
+        return self._place(view), Precedence.ATOM
+
+    def _place(self, view: View) -> str:
+        scope = view.variable.scope
+        prefix = (
+            f"self->{MEMBERS[scope]}."
+            if scope in MEMBERS
+            else {Scope.INPUT: "in->", Scope.CLOCK: "self->"}.get(scope, "")
+        )
+        indices = (self.counter(index) if isinstance(index, Counter) else index for index in view.index)
+        return prefix + view.variable.name + "".join(f"[{index}]" for index in indices)
+
+    def comment(self, lines: list[str]) -> list[str]:
+        marked = [("/* " if position == 0 else " * ") + line for position, line in enumerate(lines)]
+        return [*marked[:-1], marked[-1] + " */"]
+
+    def statement(self, statement: Statement, depth: int) -> Iterator[str]:
+        def line(code: str) -> Iterator[str]:
+            first, *others = wrap(code, WIDTH - len(INDENT) * (depth + 1))
+            yield INDENT * depth + first
+            yield from (INDENT * (depth + 1 + code.endswith("{")) + text for text in others)
+
+        match statement:
+            case nodes.Assign():
+                yield from line(self._assignment(statement))
+            case nodes.Declare(variable, zeroed):
+                zero = "{" * len(variable.shape) + self.number(0) + "}" * len(variable.shape)
+                yield from line(self.declarator(variable) + (f" = {zero};" if zeroed else ";"))
+            case nodes.If(condition, body):
+                yield from (
+                    *line(f"if ({self.text(condition)}) {{"),
+                    *self.block(body, depth + 1),
+                    *line("}"),
+                )
+            case nodes.For(counter, count, body):
+                stop = self.text(count) if isinstance(count, Expr) else _size(count)
+                head = f"for (int {counter.name} = 0; {counter.name} < {stop}; ++{counter.name}) {{"
+                yield from (*line(head), *self.block(body, depth + 1), *line("}"))
+            case nodes.Break():
+                yield from line("break;")
+            case nodes.Return(status):
+                yield from line("*out = self->held;")
+                yield from line(f"return {self.program.name.upper()}_{status.name};")
+            case nodes.CallStep(status):
+                yield from line(
+                    f"const double {status.name} = (double){self.program.name}_step(self, in, &out);"
+                )
+
+    def _assignment(self, statement: nodes.Assign) -> str:
+        variable, value = statement.target.variable, statement.value
+        if variable.kind is not Kind.REAL and isinstance(value, Number):
+            text = str(value.value) + ("u" if variable.kind is Kind.TICKS else "")
+        elif self.is_foreign(variable):
+            text = spell("($real)", self.controller) + self.text(value, Precedence.SIGN)
+        else:
+            text = self.text(value)
+        if variable.scope is Scope.LOCAL and not variable.shape and variable not in self._declared:
+            self._declared.add(variable)
+            return f"{'const ' * (self._writes[variable] == 1)}{self.declarator(variable)} = {text};"
+        return f"{self._place(statement.target)} {'+=' if statement.accumulate else '='} {text};"
+
+
+def _size(size: nodes.Dimension) -> str:
+    return size.name if isinstance(size, Axis) else str(size)
+
+
+def _braced(items: list[str] | list[list[str]], depth: int) -> list[str]:
+    """The lines of an initialiser, the first of them without its indentation."""
+    inner = INDENT * (depth + 1)
+    lines = []
+    if isinstance(items[0], str):
+        numbers = [str(item) for item in items]
+        per_line = max(1, (WIDTH - len(inner)) // (max(map(len, numbers)) + 2))
+        if len(numbers) <= 8 and len(inner + ", ".join(numbers)) < WIDTH:
+            return ["{" + ", ".join(numbers) + "}"]
+        lines = [inner + ", ".join(numbers[i : i + per_line]) + "," for i in range(0, len(numbers), per_line)]
+    else:
+        for item in items:
+            first, *others = _braced(item, depth + 1)  # type: ignore[arg-type]
+            lines += [inner + first, *others]
+            lines[-1] += ","
+    return ["{", *lines, INDENT * depth + "}"]

@@ -1,0 +1,236 @@
+"""Rewrites array statements as scalar statements in loops, for C."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from functools import reduce
+
+import numpy as np
+
+from adaptgen.program import nodes
+from adaptgen.program.builder import size_of
+from adaptgen.program.names import Namespace
+from adaptgen.program.nodes import (
+    ZERO,
+    Apply,
+    Assign,
+    Counter,
+    Declare,
+    Dimension,
+    Dot,
+    Expr,
+    For,
+    Kind,
+    Reduce,
+    Scope,
+    Shape,
+    Span,
+    Stack,
+    Statement,
+    Variable,
+    View,
+)
+
+Position = tuple[int | Counter, ...]
+
+_LONGEST_INLINE = 6  # terms of a sum or a test that are written out instead of looped over
+_LARGEST_FOLDED = 16  # entries of a dense nameless constant that are written in place
+
+
+class ArrayTest(Expr):
+    """A call of all_finite or all_below on a whole vector, which reads better than its loop."""
+
+    def __init__(self, operation: str, vector: View, *limits: Expr) -> None:
+        self.operation = operation
+        super().__init__((), (vector, *limits), operation)
+
+
+class Loops:
+    """Collects scalar statements in `block`."""
+
+    def __init__(self, names: Namespace) -> None:
+        self.names = names
+        self.block: list[Statement] = []
+        self._declared: set[Variable] = set()
+        self._counters: list[Variable] = []
+        self._depth = 0
+
+    def convert(self, statements: list[Statement]) -> list[Statement]:
+        with self.nested() as block:
+            self.add_all(statements)
+        return block
+
+    def add_all(self, statements: list[Statement]) -> None:
+        for statement in statements:
+            self.add(statement)
+
+    def add(self, statement: Statement) -> None:
+        if isinstance(statement, Assign):
+            self._assign(statement)
+        elif isinstance(statement, Declare):
+            self.declare(statement.variable)
+        elif isinstance(statement, nodes.If | For):
+            header = nodes.with_values(statement, lambda value: self.element(value, ()))
+            self.block.append(replace(header, body=self.convert(statement.body)))  # type: ignore[call-arg]
+        else:
+            self.block.append(statement)
+
+    def declare(self, variable: Variable, zeroed: bool = False) -> bool:
+        """Declares a local array unless that has been done, and says whether it did."""
+        new = variable.scope is Scope.LOCAL and bool(variable.shape) and variable not in self._declared
+        if new:
+            self._declared.add(variable)
+            self.block.append(Declare(variable, zeroed))
+        return new
+
+    def local(self, name: str, shape: Shape = (), kind: Kind = Kind.REAL) -> View:
+        return Variable(self.names.fresh(name), shape, Scope.LOCAL, kind).view
+
+    @contextmanager
+    def nested(self) -> Iterator[list[Statement]]:
+        outer, self.block = self.block, []
+        yield self.block
+        self.block = outer
+
+    @contextmanager
+    def loop(self, count: Dimension, counter: Variable | None = None) -> Iterator[Counter]:
+        deeper = counter is None
+        if counter is None:
+            if self._depth == len(self._counters):
+                self._counters.append(self.local("ijk"[min(self._depth, 2)], kind=Kind.INDEX).variable)
+            counter = self._counters[self._depth]
+        self._depth += deeper
+        with self.nested() as body:
+            yield Counter(counter)
+        self._depth -= deeper
+        self.block.append(For(counter, count, body))
+
+    def each(
+        self, shape: Shape, unrolled: bool, visit: Callable[[Position], None], outer: Position = ()
+    ) -> None:
+        if not shape:
+            visit(outer)
+        elif unrolled or shape[0] == 1:
+            for index in range(nodes.extent(shape[0])):
+                self.each(shape[1:], unrolled, visit, (*outer, index))
+        else:
+            with self.loop(shape[0]) as counter:
+                self.each(shape[1:], unrolled, visit, (*outer, counter))
+
+    def store(self, statement: Assign, at: Position) -> None:
+        target = self.element(statement.target, at)
+        assert isinstance(target, View)
+        self.block.append(Assign(target, self.element(statement.value, at), statement.accumulate))
+
+    def element(self, node: Expr, at: Position) -> Expr:
+        """One element of a value, broadcast. Any loop that it needs is added to the block."""
+        at = tuple(
+            0 if size == 1 else i for size, i in zip(node.shape, at[len(at) - len(node.shape) :], strict=True)
+        )
+        if isinstance(node, View):
+            return self.select(node.variable, _compose(node.index, at))
+        if isinstance(node, Stack):
+            assert isinstance(at[0], int)
+            return self.element(node.args[at[0]], at[1:])
+        if isinstance(node, Dot):
+            return self._combine("add", node, node.args[0].shape[-1:], lambda k: self.product(node, at, k[0]))
+        if isinstance(node, Reduce) and (test := _array_test(node)):
+            return test
+        if isinstance(node, Reduce):
+            return self._combine(
+                node.operation, node, node.args[0].shape, lambda k: self.element(node.args[0], k)
+            )
+        args = tuple(self.element(arg, at) for arg in node.args)
+        if isinstance(node, Apply) and node.operation in ("add", "mul", "neg", "and"):
+            return _join(node.operation, list(args))
+        return node.with_args(args)
+
+    def product(self, node: Dot, at: Position, k: int | Counter) -> Expr:
+        left, right = node.args
+        split = len(left.shape) - 1
+        return self.element(left, (*at[:split], k)) * self.element(right, (k, *at[split:]))
+
+    def select(self, variable: Variable, at: Position) -> Expr:
+        if is_folded(variable) and all(isinstance(i, int) for i in at):
+            assert variable.meaning is not None
+            return nodes.signed(variable.meaning[at])  # type: ignore[index]
+        return View(variable, at)
+
+    def inlines(self, node: Expr, size: int) -> bool:
+        return size <= _LONGEST_INLINE or must_unroll(node)
+
+    def _combine(self, operation: str, node: Expr, shape: Shape, term: Callable[[Position], Expr]) -> Expr:
+        if self.inlines(node, size_of(shape)):
+            return _join(operation, [term(at) for at in np.ndindex(*map(nodes.extent, shape))])
+        name = {"add": "total", "and": "all_pass", "max": "largest"}[operation]
+        result = self.local(name, kind=Kind.INDEX if operation == "and" else Kind.REAL)
+        first = {"add": ZERO, "and": nodes.ONE}.get(operation) or term((0,) * len(shape))
+        self.block.append(Assign(result, first))
+
+        def include(at: Position) -> None:
+            value = term(at)
+            summed = operation == "add"
+            self.block.append(Assign(result, value if summed else Apply(operation, result, value), summed))
+
+        self.each(shape, False, include)
+        return result
+
+    def _assign(self, statement: Assign) -> None:
+        zeroed = statement.value == ZERO and not statement.target.index
+        if not (self.declare(statement.target.variable, zeroed) and zeroed):
+            self.each(
+                statement.target.shape, must_unroll(statement.value), lambda at: self.store(statement, at)
+            )
+
+
+def is_folded(variable: Variable) -> bool:
+    """Is this a constant whose numbers are written in place, which also drops its zeros and ones?"""
+    if not variable.literal or variable.value is None:
+        return False
+    return bool(
+        variable.value.size <= _LARGEST_FOLDED
+        or np.count_nonzero(variable.value) <= 0.6 * variable.value.size
+    )
+
+
+def must_unroll(value: Expr) -> bool:
+    return any(map(is_folded, value.reads)) or any(isinstance(node, Stack) for node in value.walk())
+
+
+def _array_test(node: Reduce) -> ArrayTest | None:
+    match node.args[0]:
+        case Apply(operation="isfinite", args=(View(index=(), shape=(_,)) as vector,)):
+            return ArrayTest("all_finite", vector)
+        case Apply(
+            operation="lt", args=(Apply(operation="abs", args=(View(index=(), shape=(_,)) as vector,)), limit)
+        ):
+            return None if limit.shape else ArrayTest("all_below", vector, limit)
+    return None
+
+
+def _compose(index: tuple[nodes.Index, ...], at: Position) -> Position:
+    """The position in a variable of an element of a view."""
+    remaining, position = list(at), []
+    for entry in index:
+        if entry is None:
+            remaining.pop(0)
+        elif isinstance(entry, Span):
+            i = remaining.pop(0)
+            position.append(
+                i + entry.start if isinstance(i, int) else Counter(i.variable, i.offset + entry.start)
+            )
+        else:
+            position.append(entry)
+    return (*position, *remaining)
+
+
+def _join(operation: str, args: list[Expr]) -> Expr:
+    if operation == "neg":
+        return -args[0]
+    if operation in ("add", "mul"):
+        return nodes.add(*args) if operation == "add" else nodes.multiply(*args)
+    if operation == "and" and len(args) > 1:
+        return Apply(
+            "and", *(part for arg in args for part in (arg.args if nodes.is_operation(arg, "and") else [arg]))
+        )
+    return reduce(lambda a, b: Apply(operation, a, b), args)

@@ -1,0 +1,253 @@
+"""The numpy printer: the program almost line for line, in whole-array operations."""
+
+from collections.abc import Iterator, Sequence
+from itertools import accumulate
+
+import numpy as np
+
+from adaptgen.backends.printer import (
+    INDENT,
+    MEMBERS,
+    WIDTH,
+    Precision,
+    Printed,
+    Printer,
+    comment_text,
+    decimals,
+    fill,
+    operations_used,
+    render,
+    wrap,
+)
+from adaptgen.program import nodes
+from adaptgen.program.names import identifier
+from adaptgen.program.nodes import (
+    Counter,
+    Expr,
+    Kind,
+    Number,
+    Program,
+    Scope,
+    Span,
+    Statement,
+    Variable,
+    View,
+)
+from adaptgen.program.operations import Operation, Precedence
+
+_FUNCTIONS = {
+    "erf": "erf = np.vectorize(math.erf, otypes=[REAL])",
+    "erfc": "erfc = np.vectorize(math.erfc, otypes=[REAL])",
+    "cos_turns": "def cos_turns(turns):\n    return np.cos(math.tau * turns)",
+    "ratio_or_zero": "def ratio_or_zero(a, b):\n    return a / np.where(a == 0, REAL(1), b)",
+}
+
+
+def class_name(module: str) -> str:
+    name = "".join(word[:1].upper() + word[1:] for word in module.split("_"))
+    return name if identifier(name) == name else f"{name}Controller"
+
+
+def print_controller(
+    program: Program, precision: Precision, banner: Sequence[str], dt: float
+) -> dict[str, str]:
+    printer = _NumpyPrinter(program, precision, precision)
+
+    def described(scope: Scope) -> list[dict[str, object]]:
+        return [
+            {
+                "name": field.name,
+                "shape": _shape(field.shape),
+                "note": comment_text(field.note),
+                "first": printer.array(field, 2, f"self.{field.name}"),
+            }
+            for field in program.scope(scope)
+        ]
+
+    text = render(
+        "controller.py",
+        **printer.shared(depth=2),
+        banner=[line for text in banner for line in fill(text, WIDTH - 2)],
+        Name=class_name(program.name),
+        dt=dt,
+        inputs=described(Scope.INPUT),
+        parts={member: described(scope) for scope, member in MEMBERS.items()},
+        tables=[printer.table(constant) for constant in program.constants if constant.bank],
+    )
+    return {f"{program.name}.py": text}
+
+
+def print_simulation(program: Program, controller: Precision) -> str:
+    return render("simulation.py", **_NumpyPrinter(program, Precision.FLOAT64, controller).shared(depth=1))
+
+
+class _NumpyPrinter(Printer):
+    def shared(self, depth: int) -> dict[str, object]:
+        used = operations_used(
+            [statement for function in self.program.functions for statement in function.body]
+        )
+        return {
+            "name": self.program.name,
+            "precision": self.precision.value,
+            "constants": [
+                self._constant(constant) for constant in self.program.constants if not constant.bank
+            ],
+            "helpers": [definition for operation, definition in _FUNCTIONS.items() if operation in used],
+            "functions": {
+                function.name: {
+                    "parameters": [parameter.name for parameter in function.parameters],
+                    "body": "\n".join(self.block(function.body, depth)),
+                }
+                for function in self.program.functions
+            },
+        }
+
+    def array(self, variable: Variable, depth: int, name: str) -> str:
+        """A statement that gives `name` the variable's value."""
+        value, outer, inner = variable.value, INDENT * depth, INDENT * (depth + 1)
+        if not variable.shape:
+            return f"{name} = REAL({self.number(0 if value is None else value.item())})"
+        if value is None or not value.any():
+            return f"{name} = np.zeros({_shape(variable.shape)}, REAL)"
+        rows = [f"[{', '.join(decimals(row, self.precision))}]" for row in np.atleast_2d(value)]
+        if value.ndim == 1 and len(outer + name + rows[0]) < WIDTH - 20:
+            return f"{name} = np.array({rows[0]}, REAL)"
+        lines = (
+            line
+            for row in rows
+            for line in wrap((row if value.ndim == 2 else row[1:-1]) + ",", WIDTH - len(inner))
+        )
+        return "\n".join([f"{name} = np.array([", *(inner + line for line in lines), f"{outer}], REAL)"])
+
+    def table(self, variable: Variable) -> dict[str, object]:
+        """As text, which Python reads many times faster than it compiles a long list."""
+        numbers = decimals(variable.value, self.precision)  # type: ignore[arg-type]
+        lines = [" ".join(numbers[start : start + 8]) for start in range(0, len(numbers), 8)]
+        return {
+            "name": variable.name,
+            "shape": _shape(variable.shape),
+            "note": variable.note,
+            "text": "\n".join(lines),
+        }
+
+    def _constant(self, constant: Variable) -> str:
+        return self.array(constant, 0, constant.name) + (f"  # {constant.note}" if constant.note else "")
+
+    def number(self, value: float) -> str:
+        return decimals(value, self.precision)[0]
+
+    def spelling(self, operation: Operation) -> str:
+        return operation.numpy
+
+    def expression(self, node: Expr) -> Printed:
+        match node:
+            case nodes.Dot(args=(left, right)):
+                return (
+                    f"{self.text(left, Precedence.PRODUCT)} @ {self.text(right, Precedence.PRODUCT)}",
+                    Precedence.PRODUCT,
+                )
+            case nodes.Reduce(operation=operation, args=(array,)):
+                return (
+                    f"{self.text(array, Precedence.POWER)}.{'all' if operation == 'and' else 'max'}()",
+                    Precedence.ATOM,
+                )
+            case nodes.Stack():
+                return f"np.array([{', '.join(map(self.text, node.args))}], REAL)", Precedence.ATOM
+            case nodes.Apply(operation="isfinite", shape=(), args=(value,)):
+                return f"math.isfinite({self.text(value)})", Precedence.ATOM  # 20 times faster on a scalar
+            case nodes.Apply(operation="not"):
+                return super().expression(node)[0], Precedence.LOGIC
+            case nodes.Apply(operation="where", args=(_, *branches)) if any(not b.reads for b in branches):
+                return f"REAL({super().expression(node)[0]})", Precedence.ATOM
+        return super().expression(node)
+
+    def read(self, view: View) -> Printed:
+        return f"REAL({self._place(view)})" if self.is_foreign(view.variable) else self._place(
+            view
+        ), Precedence.ATOM
+
+    def _place(self, view: View) -> str:
+        scope = view.variable.scope
+        prefix = f"self.{MEMBERS[scope]}." if scope in MEMBERS else "self." if scope is Scope.CLOCK else ""
+        indices = []
+        for index, size in zip(view.index, (*view.variable.shape, None), strict=False):
+            if isinstance(index, Span):
+                indices.append(
+                    ":" if index == Span(0, nodes.extent(size or 0)) else f"{index.start}:{index.stop}"
+                )
+            else:
+                indices.append(self.counter(index) if isinstance(index, Counter) else str(index))
+        return prefix + view.variable.name + (f"[{', '.join(indices)}]" if indices else "")
+
+    def comment(self, lines: list[str]) -> list[str]:
+        return [f"# {line}" for line in lines]
+
+    def statement(self, statement: Statement, depth: int) -> Iterator[str]:
+        def line(head: str, code: str = "", tail: str = "") -> Iterator[str]:
+            if len(INDENT * depth + head + code + tail) <= WIDTH or not code:
+                yield INDENT * depth + head + code + tail
+                return
+            opening, inner, closing = _bracketed(code)
+            yield INDENT * depth + head + opening
+            yield from (
+                INDENT * (depth + 1) + text for text in wrap(inner, WIDTH - len(INDENT) * (depth + 1))
+            )
+            yield INDENT * depth + closing + tail
+
+        match statement:
+            case nodes.Assign():
+                yield from line(*self._assignment(statement))
+            case nodes.Declare(variable):
+                yield from line(f"{variable.name} = np.empty({_shape(variable.shape)}, REAL)")
+            case nodes.If(condition, body):
+                yield from (*line("if ", self.text(condition), ":"), *self.block(body, depth + 1))
+            case nodes.For(counter, count, body):
+                stop = self.text(count) if isinstance(count, Expr) else nodes.extent(count)
+                yield from (*line(f"for {counter.name} in range({stop}):"), *self.block(body, depth + 1))
+            case nodes.Break():
+                yield from line("break")
+            case nodes.Return(status):
+                yield from line(f"return self._finish(Status.{status.name})")
+            case nodes.CallStep(status):
+                arguments = ", ".join(
+                    f"{field.name}={field.name}" for field in self.program.scope(Scope.INPUT)
+                )
+                yield from line(f"{status.name} = ", f"self.step({arguments}).status")
+
+    def _assignment(self, statement: nodes.Assign) -> tuple[str, str]:
+        target, value = statement.target, statement.value
+        variable, text = target.variable, self.text(value)
+        if variable.kind is not Kind.REAL and isinstance(value, Number):
+            text = str(value.value)
+        if statement.accumulate or target.index:
+            return f"{self._place(target)} {'+=' if statement.accumulate else '='} ", text
+        if variable.scope is Scope.ARGUMENT:
+            return f"{variable.name}[...] = ", text
+        # Names are rebound, never written through. So only a value that is the variable itself needs a copy.
+        if value.shape != target.shape:
+            text = f"np.full({_shape(target.shape)}, {text}, REAL)"
+        elif isinstance(value, View) and value.shape and not self._hands_over(value.variable, variable):
+            text += ".copy()"
+        elif not value.reads and not value.shape:
+            text = f"REAL({text})"
+        if self.is_foreign(variable):
+            text = f"np.{self.controller}({text})"
+        return f"{self._place(target)} = ", text
+
+    def _hands_over(self, source: Variable, target: Variable) -> bool:
+        """A local that ends up in the instance has no other owner."""
+        return source.scope is Scope.LOCAL and target.scope in MEMBERS
+
+
+def _bracketed(code: str) -> tuple[str, str, str]:
+    """Code split at brackets that enclose all of it, which are added if it has none."""
+    for opening, closing in (("np.array([", "], REAL)"), ("not (", ")")):
+        inner = code[len(opening) : -len(closing)]
+        depths = accumulate((character in "([") - (character in ")]") for character in inner)
+        if code.startswith(opening) and code.endswith(closing) and min(depths) >= 0:
+            return opening, inner, closing
+    return "(", code, ")"
+
+
+def _shape(shape: nodes.Shape) -> str:
+    return str(tuple(map(nodes.extent, shape)))

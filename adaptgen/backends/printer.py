@@ -1,0 +1,169 @@
+"""What the two printers share: precedence, numbers, line wrapping and the templates."""
+
+import re
+import textwrap
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Sequence
+from enum import StrEnum
+from functools import cache
+from typing import Any
+
+import jinja2
+import numpy as np
+from numpy.typing import ArrayLike
+
+from adaptgen.errors import AdaptgenError
+from adaptgen.program import nodes
+from adaptgen.program.nodes import Apply, Counter, Expr, Number, Program, Scope, Statement, Variable, View
+from adaptgen.program.operations import OPERATIONS, Operation, Precedence
+
+WIDTH = 100
+INDENT = "    "
+
+MEMBERS = {
+    Scope.ESTIMATE: "estimates",
+    Scope.INTERNAL: "internals",
+    Scope.TUNABLE: "tunables",
+    Scope.OUTPUT: "held",
+}
+"""The parts of an instance."""
+
+Printed = tuple[str, Precedence]
+
+
+class Precision(StrEnum):
+    FLOAT32 = "float32"
+    FLOAT64 = "float64"
+
+
+def decimals(values: ArrayLike, precision: Precision) -> list[str]:
+    """The shortest text for each number that reads back exactly in that precision."""
+    exact = np.ravel(np.asarray(values, dtype=float))
+    with np.errstate(over="ignore"):
+        rounded = exact.astype(precision.value)
+    for lost in exact[~np.isfinite(rounded) | ((rounded == 0) & (exact != 0))]:
+        raise AdaptgenError(
+            f"the constant {lost:g} does not fit in {precision}", "rescale the model's units, or use float64"
+        )
+    if precision is Precision.FLOAT32:
+        exact = rounded.astype(str).astype(float)
+    return list(map(repr, (exact + 0.0).tolist()))
+
+
+def comment_text(text: str) -> str:
+    """Users' text as ASCII that cannot end a comment, open one, splice a line or form a trigraph."""
+    text = "".join(c if " " <= c <= "~" else f"<U+{ord(c):04X}>" for c in text)
+    return re.sub(r"(?<=\*)(?=/)|(?<=/)(?=\*)|(?<=\?)(?=\?)", " ", text).rstrip("\\ ")
+
+
+def fill(text: str, width: int) -> list[str]:
+    """A comment's lines. An indented comment is an equation, and continues further in."""
+    hanging = " " * 6 if text.startswith(" ") else ""
+    lines = textwrap.wrap(
+        text, width, subsequent_indent=hanging, break_long_words=False, break_on_hyphens=False
+    )
+    return [comment_text(line) for line in lines] or [""]
+
+
+def wrap(code: str, width: int) -> list[str]:
+    """Breaks code before its weakest operators, or after commas."""
+    lines = [""]
+    for piece in re.split(r" (?=(?:[-+?:]|&&|\|\||and|or|if|else) )|(?<=,) ", code):
+        if lines[-1] and len(lines[-1]) + len(piece) >= width:
+            lines.append("")
+        lines[-1] += f" {piece}" if lines[-1] else piece
+    return lines
+
+
+def operations_used(statements: list[Statement]) -> set[str]:
+    values = (value for statement in nodes.walk(statements) for value in nodes.values_of(statement))
+    return {getattr(node, "operation", "") for value in values for node in value.walk()}
+
+
+@cache
+def _templates() -> jinja2.Environment:
+    return jinja2.Environment(
+        loader=jinja2.PackageLoader("adaptgen_templates", "."),
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        keep_trailing_newline=True,
+    )
+
+
+def render(template: str, **values: Any) -> str:
+    return _templates().get_template(f"{template}.jinja").render(values)
+
+
+class Printer(ABC):
+    """Prints functions in `precision`. A simulation also reaches into a controller of its own precision."""
+
+    def __init__(self, program: Program, precision: Precision, controller: Precision) -> None:
+        self.program, self.precision, self.controller = program, precision, controller
+
+    def text(self, node: Expr, above: Precedence | None = None) -> str:
+        """The expression, in parentheses unless it binds more tightly than `above`."""
+        text, precedence = self.expression(node)
+        return f"({text})" if above is not None and precedence <= above else text
+
+    def expression(self, node: Expr) -> Printed:
+        if isinstance(node, Number):
+            return self.number(float(node.value)), Precedence.ATOM
+        if isinstance(node, View):
+            return self.read(node)
+        assert isinstance(node, Apply)
+        operation = OPERATIONS[node.operation]
+        spelling, precedence = self.spelling(operation), operation.precedence
+        if spelling.endswith(")"):
+            return spelling.format(*map(self.text, node.args)), Precedence.ATOM
+        if node.operation == "neg" and self.expression(node.args[0])[1] is Precedence.PRODUCT:
+            return f"-{self.text(node.args[0])}", Precedence.PRODUCT
+        if "{" in spelling:
+            return spelling.format(*(self.text(arg, precedence) for arg in node.args)), precedence
+        first, *others = node.args
+        leftmost = Precedence(precedence - 1) if precedence >= Precedence.SUM else precedence
+        text = self.text(first, leftmost)
+        for arg in others:
+            subtracted = node.operation == "add" and nodes.is_operation(arg, "neg")
+            text += (
+                f" - {self.text(arg.args[0], precedence)}"
+                if subtracted
+                else spelling + self.text(arg, precedence)
+            )
+        return text, precedence
+
+    def block(self, statements: Sequence[Statement], depth: int) -> list[str]:
+        """The statements' lines, indented `depth` levels."""
+        lines: list[str] = []
+        comments: list[str] = []
+        width = WIDTH - len(INDENT) * depth
+        for statement in statements:
+            if isinstance(statement, nodes.Comment):
+                comments += fill(statement.text, width - 6)
+                continue
+            if comments:
+                lines += [""] * bool(lines) + [INDENT * depth + line for line in self.comment(comments)]
+                comments = []
+            lines += self.statement(statement, depth)
+        return lines
+
+    def is_foreign(self, variable: Variable) -> bool:
+        return self.precision is not self.controller and variable.scope in (Scope.INPUT, *MEMBERS)
+
+    def counter(self, index: Counter) -> str:
+        return f"{index.variable.name} + {index.offset}" if index.offset else index.variable.name
+
+    @abstractmethod
+    def number(self, value: float) -> str: ...
+
+    @abstractmethod
+    def read(self, view: View) -> Printed: ...
+
+    @abstractmethod
+    def spelling(self, operation: Operation) -> str: ...
+
+    @abstractmethod
+    def comment(self, lines: list[str]) -> list[str]: ...
+
+    @abstractmethod
+    def statement(self, statement: Statement, depth: int) -> Iterator[str]: ...

@@ -1,0 +1,166 @@
+"""The commands and their options. Heavy imports wait until a command runs, so that help is instant."""
+
+import io
+import logging
+import sys
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+import adaptgen
+from adaptgen.errors import AdaptgenError
+
+app = typer.Typer(
+    add_completion=False,
+    no_args_is_help=True,
+    rich_markup_mode=None,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+
+
+class Target(StrEnum):
+    c = "c"
+    numpy = "numpy"
+
+
+class Real(StrEnum):
+    float32 = "float32"
+    float64 = "float64"
+
+
+Model = Annotated[
+    str, typer.Argument(metavar="MODEL", help="A model file, or a model that ships, such as wing_rock.")
+]
+Precision = Annotated[Real, typer.Option(help="The controller's number type.")]
+Json = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
+AllowRefuted = Annotated[
+    bool, typer.Option("--allow-refuted", help="Generate code even if a claim is refuted.")
+]
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        typer.echo(f"adaptgen {adaptgen.__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _adaptgen(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, help="Print the version.")
+    ] = False,
+) -> None:
+    """Derive, verify and generate adaptive controllers as standalone C or numpy.
+
+    Exit status is 0 for success, 1 for a refuted claim, a diverged run or stale output, and 2 for bad input.
+    """
+
+
+@app.command()
+def build(
+    model: Model,
+    out: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="Where to write, by default build/NAME.")
+    ] = None,
+    precision: Precision = Real.float64,
+    allow_refuted: AllowRefuted = False,
+) -> None:
+    """Derive, verify, generate C and numpy, simulate and plot."""
+    from adaptgen.cli import terminal
+    from adaptgen.reporting.summaries import simulation_table
+
+    with terminal.progress_bar() as progress:
+        result = adaptgen.build(model, out, precision, allow_refuted, progress, terminal.show)
+    simulation = result.simulation
+    typer.echo(
+        "\n" + (simulation_table(simulation) if simulation else "Not simulated: the model has no scenario.")
+    )
+    typer.echo("\nWrote\n" + "\n".join(f"  {path}" for path in result.files))
+    raise typer.Exit(1 if simulation and simulation.divergence else 0)
+
+
+@app.command()
+def derive(
+    model: Model, latex: Annotated[bool, typer.Option("--latex", help="Print LaTeX.")] = False
+) -> None:
+    """Print the derivation and the sampled law."""
+    typer.echo(str(adaptgen.derive(model, latex)))
+
+
+@app.command()
+def verify(model: Model, json: Json = False) -> None:
+    """Check every claim about the design."""
+    from adaptgen.cli import terminal
+
+    result = adaptgen.verify(model)
+    if json:
+        terminal.show_json(result.to_json())
+    else:
+        terminal.show(result)
+    raise typer.Exit(1 if result.refuted else 0)
+
+
+@app.command()
+def generate(
+    model: Model,
+    target: Annotated[Target, typer.Option(help="The language to write.")],
+    out: Annotated[Path, typer.Option(metavar="DIR", help="Where to write.")],
+    precision: Precision = Real.float64,
+    check: Annotated[bool, typer.Option("--check", help="Write nothing, and fail if DIR is stale.")] = False,
+    allow_refuted: AllowRefuted = False,
+    json: Json = False,
+) -> None:
+    """Write the controller's source."""
+    from adaptgen.cli import terminal
+
+    result = adaptgen.generate(model, target, out, precision, check, allow_refuted)
+    if json:
+        terminal.show_json(result.to_json())
+    else:
+        typer.echo("\n".join(f"{'Current:' if check else 'Wrote'} {path}" for path in result.files))
+
+
+@app.command()
+def simulate(
+    model: Model,
+    scenario: Annotated[
+        str | None, typer.Option(metavar="NAME", help="By default, the first declared.")
+    ] = None,
+    seconds: Annotated[
+        float | None, typer.Option(metavar="T", help="Replaces the scenario's length.")
+    ] = None,
+    backend: Annotated[
+        Target | None, typer.Option(help="By default C, or numpy if there is no compiler.")
+    ] = None,
+    precision: Precision = Real.float64,
+    out: Annotated[Path | None, typer.Option(metavar="FILE", help="Write every sample as CSV.")] = None,
+    plot: Annotated[Path | None, typer.Option(metavar="FILE", help="Write a PNG, SVG or PDF plot.")] = None,
+    json: Json = False,
+) -> None:
+    """Run the generated step against the plant."""
+    from adaptgen.cli import terminal
+    from adaptgen.reporting.summaries import simulation_table
+
+    with terminal.progress_bar() as progress:
+        result = adaptgen.simulate(model, scenario, seconds, backend, precision, out, plot, progress)
+    if json:
+        terminal.show_json(result.to_json())
+    else:
+        typer.echo("\n".join([simulation_table(result), *(f"Wrote {path}" for path in (out, plot) if path)]))
+    raise typer.Exit(1 if result.divergence else 0)
+
+
+def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # for names that the terminal cannot show
+    handler = logging.StreamHandler()
+    handler.setFormatter(logging.Formatter("adaptgen: %(message)s"))
+    logging.getLogger("adaptgen").addHandler(handler)
+    try:
+        app(prog_name="adaptgen")
+    except (AdaptgenError, OSError) as error:
+        typer.echo(f"error: {error}", err=True)
+        sys.exit(error.exit_status if isinstance(error, AdaptgenError) else 2)

@@ -1,0 +1,203 @@
+"""The commands, as Python functions. Each takes a Model, a path, or the name of a model that ships."""
+
+import logging
+import os
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass
+from pathlib import Path
+
+from adaptgen.backends import c, numpy
+from adaptgen.backends.printer import Precision
+from adaptgen.design.design import Design, design
+from adaptgen.errors import AdaptgenError, StaleError
+from adaptgen.files import replacing, require_replaceable, written_by_adaptgen
+from adaptgen.model.declarations import Scenario
+from adaptgen.model.loader import ModelLike, load
+from adaptgen.reporting.derivation import DerivationText
+from adaptgen.reporting.plots import require_plot_format, write_plot
+from adaptgen.reporting.summaries import banner
+from adaptgen.running.results import CsvWriter, Simulation
+from adaptgen.running.simulation import Progress, Simulator, choose_scenario
+from adaptgen.verification.verdicts import Verification
+from adaptgen.verification.verifier import verify_subject
+
+PathLike = str | os.PathLike[str]
+
+_PRINTERS = {"c": c.print_controller, "numpy": numpy.print_controller}
+_ALLOW = "correct the design, or pass --allow-refuted to generate it anyway"
+
+
+@dataclass(frozen=True)
+class Generated:
+    files: list[Path]
+
+    def to_json(self) -> dict[str, list[str]]:
+        return {"files": [str(path) for path in self.files]}
+
+
+@dataclass(frozen=True)
+class Build:
+    derivation: DerivationText
+    verification: Verification
+    files: list[Path]
+    simulation: Simulation | None
+    """None if the model has no scenario."""
+
+
+def derive(model: ModelLike, latex: bool = False) -> DerivationText:
+    """The derivation and the sampled law. Print it, or read `.law`."""
+    return DerivationText(design(load(model)), latex)
+
+
+def verify(model: ModelLike) -> Verification:
+    """A verdict on each claim. `.check()` raises if one is refuted."""
+    return verify_subject(design(load(model)).subject)
+
+
+def generate(
+    model: ModelLike,
+    target: str,
+    out: PathLike,
+    precision: str = "float64",
+    check: bool = False,
+    allow_refuted: bool = False,
+) -> Generated:
+    """Writes the controller's source into the folder `out`. With `check`, only raises StaleError if it differs."""
+    _require_choice("target", target, list(_PRINTERS))
+    chosen = _precision(precision)
+    designed = design(load(model))
+    verification = verify_subject(designed.subject)
+    if not allow_refuted:
+        verification.check(_ALLOW)
+    sources = _sources(designed, verification, [target], chosen, Path(out))
+    if not check:
+        return Generated(_write(sources))
+    if stale := [str(path) for path, text in sources.items() if _content(path) != text]:
+        raise StaleError(f"stale or missing: {', '.join(stale)}", "generate again without --check")
+    return Generated([path for path, text in sources.items() if text])
+
+
+def simulate(
+    model: ModelLike,
+    scenario: str | None = None,
+    seconds: float | None = None,
+    backend: str | None = None,
+    precision: str = "float64",
+    out: PathLike | None = None,
+    plot: PathLike | None = None,
+    progress: Progress | None = None,
+) -> Simulation:
+    """Runs the generated step against the plant: as C if there is a compiler, and otherwise as numpy.
+
+    A run that diverges is logged as a warning, and returns its samples so far with `divergence` set.
+    """
+    _require_choice("backend", backend, [None, *_PRINTERS])
+    chosen, loaded = _precision(precision), load(model)
+    run = choose_scenario(loaded, scenario, seconds)
+    table, figure = (None if path is None else Path(path) for path in (out, plot))
+    if table and table.suffix.lower() not in (".csv", ".txt", ""):
+        raise AdaptgenError(
+            f"samples are written as CSV, but {table} is named as something else", "end it in .csv"
+        )
+    if figure:
+        require_plot_format(figure)
+    require_replaceable(*filter(None, (table, figure)))
+    return _simulate(design(loaded), run, backend, chosen, table, figure, progress)
+
+
+def build(
+    model: ModelLike,
+    out: PathLike | None = None,
+    precision: str = "float64",
+    allow_refuted: bool = False,
+    progress: Progress | None = None,
+    report: Callable[[DerivationText | Verification], None] = lambda stage: None,
+) -> Build:
+    """Derives, verifies, generates both targets, simulates and plots, into `out` (by default build/NAME).
+
+    `report` is given the derivation and the verdicts as soon as each is known.
+    """
+    chosen, designed = _precision(precision), design(load(model))
+    name = designed.step.program.name
+    folder = Path("build", name) if out is None else Path(out)
+    derivation = DerivationText(designed)
+    report(derivation)
+    verification = verify_subject(designed.subject)
+    report(verification)
+    if not allow_refuted:
+        verification.check(_ALLOW)
+    sources = _sources(designed, verification, list(_PRINTERS), chosen, folder)
+    if not designed.model.scenarios:
+        return Build(derivation, verification, _write(sources), None)
+    table, figure = folder / f"{name}.csv", folder / f"{name}.png"
+    require_replaceable(table, figure)
+    files = _write(sources)
+    simulation = _simulate(
+        designed, choose_scenario(designed.model, None, None), None, chosen, table, figure, progress
+    )
+    return Build(derivation, verification, [*files, table, figure], simulation)
+
+
+def _simulate(
+    designed: Design,
+    scenario: Scenario,
+    backend: str | None,
+    precision: Precision,
+    table: Path | None,
+    figure: Path | None,
+    progress: Progress | None,
+) -> Simulation:
+    simulator = Simulator(designed, scenario, backend, precision)
+    with ExitStack() as stack:
+        writer = CsvWriter(stack.enter_context(replacing(table)), simulator.columns) if table else None
+        result = simulator.run(progress, writer.write if writer else None)
+    if result.divergence:
+        logging.getLogger("adaptgen").warning(f"the simulation {result.divergence.message}")
+    if figure:
+        write_plot(designed, result, figure)
+    return result
+
+
+def _sources(
+    designed: Design, verification: Verification, targets: Sequence[str], precision: Precision, folder: Path
+) -> dict[Path, str | None]:
+    """What each file should hold. None marks tables that an earlier version of the model left behind."""
+    program, lines = designed.step.program, banner(designed.model, verification, precision)
+    sources: dict[Path, str | None] = {}
+    for target in targets:
+        printed = _PRINTERS[target](program, precision, lines, float(designed.model.dt))
+        sources |= {folder / name: text for name, text in printed.items()}
+    tables = folder / f"{program.name}_tables.c"
+    if "c" in targets and tables not in sources and written_by_adaptgen(tables):
+        # Unless the file is the step of another model, which happens to have that name.
+        sources |= {} if tables.with_suffix(".h").exists() else {tables: None}
+    return sources
+
+
+def _write(sources: dict[Path, str | None]) -> list[Path]:
+    require_replaceable(*sources)
+    # Every file is complete before any takes its place. One that is current keeps its date, for make.
+    with ExitStack() as stack:
+        for path, text in sources.items():
+            if text is not None and _content(path) != text:
+                file = stack.enter_context(replacing(path))
+                file.write(text.encode())
+                file.flush()
+    for path in (path for path, text in sources.items() if text is None):
+        path.unlink()
+    return [path for path, text in sources.items() if text]
+
+
+def _content(path: Path) -> str | None:
+    return path.read_text("utf-8", "replace") if path.is_file() else None
+
+
+def _precision(name: str) -> Precision:
+    _require_choice("precision", name, list(Precision))
+    return Precision(name)
+
+
+def _require_choice(what: str, value: str | None, choices: Sequence[str | None]) -> None:
+    if value not in choices:
+        raise AdaptgenError(f"there is no {what} {value!r}", f"choose {' or '.join(filter(None, choices))}")

@@ -1,0 +1,254 @@
+"""A scenario as an array program: the plant, its sensors and the log, around calls of the generated step.
+
+The plant is always in float64. Numbers that a scenario may set are arguments, so that changing one needs no
+new program.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+import sympy as sp
+from numpy.typing import NDArray
+
+from adaptgen.algebra.calculus import SWITCHES, total_derivative
+from adaptgen.algebra.exact import Cells, cells_of, map_cells, nodes, symbols_in
+from adaptgen.algebra.symbols import TIME
+from adaptgen.design.design import Design
+from adaptgen.design.system import Expander
+from adaptgen.errors import ModelError, Place
+from adaptgen.model.declarations import Declaration, Role, Scenario
+from adaptgen.numerics.runge_kutta import integrate
+from adaptgen.program.builder import Builder, section, size_of, unpack
+from adaptgen.program.names import Namespace
+from adaptgen.program.nodes import (
+    ZERO,
+    Apply,
+    Break,
+    CallStep,
+    Counter,
+    Expr,
+    Kind,
+    Number,
+    Program,
+    Scope,
+    View,
+    every,
+)
+from adaptgen.scalar.lowering import Lowering
+
+MOST_SUBSTEPS = 1024
+# Halving the step at a switch, such as dry friction, gains little and could go on at every sample.
+_MOST_SUBSTEPS_IF_SWITCHED = 16
+_LOG_NUMBERS = 2**19
+_LOGGED = (
+    Role.STATE,
+    Role.INPUT,
+    Role.CONTROL,
+    Role.INTERNAL,
+    Role.ESTIMATE,
+    Role.OUTPUT,
+    Role.UNKNOWN_FUNCTION,
+)
+
+
+@dataclass(frozen=True)
+class ClosedLoop:
+    """`start(settings)` prepares the controller, and `run(count, ...)` advances by up to `rows` samples.
+
+    A row of the log holds the signals, the errors, the step's status and the integration error.
+    """
+
+    program: Program
+    rows: int
+    signals: list[Declaration]
+    errors: list[sp.Symbol]
+    plant: NDArray[np.float64]
+    settings: NDArray[np.float64]
+    noise: NDArray[np.float64]
+    """A standard deviation for each element that the step reads, or nothing if there is no noise."""
+    switched: bool
+
+
+def closed_loop(design: Design, scenario: Scenario) -> ClosedLoop:
+    return _LoopWriter(design, scenario).write()
+
+
+class _LoopWriter:
+    def __init__(self, design: Design, scenario: Scenario) -> None:
+        self.model, self.step, self.scenario = design.model, design.step, scenario
+        self.system = design.controller.system
+        self.builder = Builder(Namespace(self.step.program.names))
+        self.lowering = Lowering(self.builder)
+        self.values = self.model.values(*Role) | scenario.values
+        self.simulate = Expander(self._definition)
+        """Writes an expression in terms of time, the plant's state, settings and what the controller holds."""
+        self.states = self.model.declared(Role.STATE)
+        self.sensed = [
+            each for each, field in self.step.fields.items() if field.variable.scope is Scope.INPUT
+        ]
+        self.held = [each for each in self.step.fields if each not in self.sensed and not each.features]
+        self.rates = {state: self.simulate(self._rate_of(state)) for state in self.model.symbols(Role.STATE)}
+        self.signals = [
+            each
+            for each in self.model.declared(*_LOGGED)
+            if each.role is not Role.UNKNOWN_FUNCTION or each.symbols.flat[0] in self.values
+        ]
+        self.errors = {
+            e: value for d in design.controller.derivations for e, value in d.error.pairs().items()
+        }
+        self.constants = [
+            s for s in self.model.symbols(Role.UNKNOWN) if s in self.values and self.values[s].is_number
+        ]
+
+    def _rate_of(self, symbol: sp.Symbol) -> sp.Expr:
+        return self.system.resolve(self.scenario.odes.get(symbol, self.model.rate_of(symbol)))
+
+    def _definition(self, symbol: sp.Symbol) -> tuple[sp.Expr, Place] | None:
+        owner, model = self.model.owner.get(symbol), self.model
+        source = model.open_rates.get(symbol)
+        if owner and owner.derivative_of and symbol not in self.values:
+            source = next(lower for lower, higher in model.input_rates.items() if higher == symbol)
+        if source is not None:
+            if model.role_of(source) is Role.ESTIMATE:
+                raise ModelError(
+                    f"the simulation needs {symbol}",
+                    "keep estimates' rates out of the plant",
+                    self.scenario.place,
+                )
+            return total_derivative(self.simulate(source), self._rate_of), self.scenario.place
+        if not owner or owner.role not in (Role.INPUT, Role.UNKNOWN, Role.UNKNOWN_FUNCTION):
+            return None
+        if symbol not in self.values:
+            keyword = "simulated" if owner.role is Role.INPUT else "true"
+            raise ModelError(
+                f"the {owner.role.value} {owner.name} has no value to simulate with",
+                f"add {keyword}=... to its declaration, or values={{{owner.name}: ...}} to the scenario",
+                owner.place,
+            )
+        if owner.role is Role.UNKNOWN and self.values[symbol].is_number:
+            return None
+        return self.system.resolve(self.values[symbol]), owner.place
+
+    def write(self) -> ClosedLoop:
+        builder = self.builder
+        settable = [*self.constants, *(symbol for each in self.held for symbol in each.symbols.flat)]
+        sensed = [symbol for each in self.sensed for symbol in each.symbols.flat]
+        noise = [self.scenario.noise.get(symbol, 0) for symbol in sensed] if self.scenario.noise else []
+        width = sum(each.symbols.size for each in self.signals) + len(self.errors) + 2
+        rows = min(max(_LOG_NUMBERS // width, 16), 4096)
+
+        def argument(name: str, *shape: int) -> View:
+            # C has no empty arrays.
+            return builder.variable(name, tuple(max(size, 1) for size in shape), Scope.ARGUMENT)
+
+        settings = argument("settings", len(settable))
+        with builder.function("start", [settings]):
+            shapes = [(len(self.constants),), *(each.shape for each in self.held)]
+            starts = np.cumsum([size_of(shape) for shape in shapes]).tolist()
+            for each, start in zip(self.held, starts, strict=False):
+                builder.assign(self.step.fields[each], section(settings, start, each.shape))
+
+        count = builder.variable("count", (), Scope.ARGUMENT, Kind.INDEX)
+        bound, times, substeps = argument("bound", 1), argument("times", rows), argument("substeps", 1)
+        plant, noises, log = (
+            argument("plant", len(self.rates)),
+            argument("noise", rows, len(noise)),
+            argument("record", rows, width),
+        )
+        # Row k is the control that was applied up to sample k.
+        applied = argument("applied", rows + 1 + self.scenario.delay, len(self.model.symbols(Role.CONTROL)))
+        switched = any(
+            isinstance(node, SWITCHES) and not self.rates.keys().isdisjoint(symbols_in(node))
+            for node in nodes(*self.rates.values())
+        )
+        with builder.function("run", [count, bound, times, settings, noises, plant, substeps, applied, log]):
+            self.lowering.bind(cells_of(settable[: len(self.constants)]), settings)
+            with builder.repeat("k", count) as k:
+                time = builder.let("now", times[k])
+                values = self._sense(time, plant, applied[k], noises[k] if noise else None)
+                status = builder.variable("outcome", ())
+                builder.emit(CallStep(status.variable))
+                values |= self._collect(applied, k)
+                errors = [values[None]] if self.errors else []
+                builder.pack(log[k], [*(values[each] for each in self.signals), *errors, status, ZERO])
+                healthy = Apply(
+                    "and", Apply("eq", status, ZERO), every(Apply("le", Apply("abs", log[k]), bound[0]))
+                )
+                with builder.when(Apply("not", healthy)):
+                    builder.emit(Break())
+                if self.rates:
+                    most = _MOST_SUBSTEPS_IF_SWITCHED if switched else MOST_SUBSTEPS
+                    builder.assign(log[k][width - 1], self._advance(time, plant, substeps[0], most))
+
+        def numbers(symbols: list[sp.Symbol]) -> NDArray[np.float64]:
+            return np.array([self.values[symbol] for symbol in symbols], dtype=float)
+
+        program = builder.program(self.step.program.name, self.step.program.fields)
+        initial, deviations = numbers(list(self.rates)), np.array(noise, dtype=float)
+        return ClosedLoop(
+            program, rows, self.signals, list(self.errors), initial, numbers(settable), deviations, switched
+        )
+
+    def _copy(self, each: Declaration, value: Expr, suffix: str) -> View:
+        local = self.builder.let(f"{each.name}_{suffix}", value)
+        self.lowering.bind(each.symbols, local)
+        return local
+
+    def _unpack(
+        self, declarations: list[Declaration], vector: View, suffix: str
+    ) -> dict[Declaration | None, Expr]:
+        parts = unpack(vector, [each.shape for each in declarations])
+        return {each: self._copy(each, part, suffix) for each, part in zip(declarations, parts, strict=True)}
+
+    def _evaluate(self, name: str, cells: Cells) -> View:
+        return self.lowering.let(name, map_cells(self.simulate, cells))
+
+    def _sense(
+        self, time: View, plant: View, applied: View, noise: View | None
+    ) -> dict[Declaration | None, Expr]:
+        """Gives the step its inputs, and returns the signals as they are before it. None holds the errors."""
+        self.builder.comment("Sample the plant and the inputs.")
+        self.lowering.bind(cells_of(TIME), time)
+        values = self._unpack(self.states, plant, "now")
+        self._unpack(self.model.declared(Role.CONTROL), applied, "before")
+        for each in self.held:
+            values[each] = self._copy(each, self.step.fields[each], "before")
+        for each in filter(lambda each: each.features, self.step.results):
+            self._copy(each, self.step.results[each], "before")
+        for each in self.signals:
+            if each.role in (Role.INPUT, Role.UNKNOWN_FUNCTION):
+                values[each] = self._evaluate(f"{each.name}_now", each.symbols)
+        if self.errors:
+            values[None] = self._evaluate("errors", cells_of(list(self.errors.values())))
+        noises = unpack(noise, [each.shape for each in self.sensed]) if noise else [ZERO] * len(self.sensed)
+        for each, added in zip(self.sensed, noises, strict=True):
+            self.builder.assign(self.step.fields[each], values[each] + added)
+        return values
+
+    def _collect(self, applied: View, k: Counter) -> dict[Declaration | None, Expr]:
+        """Reads what the step gave, and queues the control behind the delay."""
+        controls = self.model.declared(Role.CONTROL)
+        sources = {
+            each: self.step.fields[each] for each in self.model.declared(Role.ESTIMATE)
+        } | self.step.results
+        values: dict[Declaration | None, Expr] = {
+            each: self._copy(each, view, "now") for each, view in sources.items()
+        }
+        self.builder.pack(
+            applied[Counter(k.variable, 1 + self.scenario.delay)], [values[each] for each in controls]
+        )
+        self._unpack(controls, applied[Counter(k.variable, 1)], "applied")
+        return values
+
+    def _advance(self, time: View, plant: View, substeps: View, most: int) -> View:
+        def rate(point: View, elapsed: Expr, slope: View) -> None:
+            self.lowering.bind(cells_of(TIME), self.builder.let("stage_time", time + elapsed))
+            self._unpack(self.states, point, "stage")
+            rates = [map_cells(self.rates.get, each.symbols) for each in self.states]
+            self.builder.pack(
+                slope,
+                [self.lowering.let(f"{e.name}_rate", r) for e, r in zip(self.states, rates, strict=True)],
+            )
+
+        self.builder.comment("Integrate the plant over one sample, with the control held.")
+        return integrate(self.builder, plant, Number(self.model.dt), rate, substeps, most)

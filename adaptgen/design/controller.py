@@ -1,0 +1,90 @@
+"""The controller in symbols: everything that the step computes, in the order that it is needed."""
+
+from dataclasses import dataclass, replace
+
+import sympy as sp
+
+from adaptgen.algebra.exact import Cells, map_cells, symbols_in
+from adaptgen.design.definitions import Definition, with_regressors
+from adaptgen.design.internal_states import InternalGroup, internal_groups
+from adaptgen.design.speed_gradient import Derivation, derive_laws
+from adaptgen.design.system import System
+from adaptgen.errors import ModelError
+from adaptgen.model.declarations import Declaration, Role
+from adaptgen.program.names import Namespace
+
+
+@dataclass(frozen=True)
+class Controller:
+    system: System
+    definitions: list[Definition]
+    derivations: list[Derivation]
+    gradients: dict[sp.Symbol, sp.Expr]
+    bank_arguments: dict[Declaration, Cells]
+    feedback: dict[sp.Symbol, sp.Expr]
+    outputs: dict[sp.Symbol, sp.Expr]
+    internals: list[InternalGroup]
+
+    def after_learning(self) -> list[sp.Expr]:
+        """What is computed from the new estimates."""
+        rates = [rate for group in self.internals for rate in group.rates.values()]
+        return [*self.feedback.values(), *self.outputs.values(), *rates]
+
+    def needed_symbols(self) -> set[sp.Symbol]:
+        arguments = [cell for cells in self.bank_arguments.values() for cell in cells.flat]
+        needed = set(symbols_in(*self.gradients.values(), *arguments, *self.after_learning()))
+        for definition in reversed(self.definitions):
+            if not needed.isdisjoint(definition.symbols.flat):
+                needed.update(symbols_in(*definition.values.flat))
+        return needed
+
+
+def derive_controller(system: System, names: Namespace) -> Controller:
+    feedback, regressors = with_regressors(system, names)
+    derivations = derive_laws(system, feedback, names)
+    computable = [
+        d for d in derivations if not any(map(system.unavailable, symbols_in(*d.error.values.flat)))
+    ]
+    # An error that depends on an estimate is out of date once that estimate has moved.
+    reusable = [
+        d.coordinates for d in computable if system.estimates.isdisjoint(symbols_in(*d.error.values.flat))
+    ]
+
+    def shorten(expression: sp.Expr) -> sp.Expr:
+        for coordinates in reusable:
+            expression = coordinates.shorten(expression)
+        return expression
+
+    def shortened(values: dict[sp.Symbol, sp.Expr]) -> dict[sp.Symbol, sp.Expr]:
+        return {symbol: shorten(value) for symbol, value in values.items()}
+
+    later = [*regressors, *(derivation.signal for derivation in derivations if derivation.signal)]
+    return Controller(
+        system,
+        [*(d.error for d in derivations), *(replace(d, values=map_cells(shorten, d.values)) for d in later)],
+        derivations,
+        shortened({symbol: value for d in derivations for symbol, value in d.gradient.items()}),
+        {
+            each: _bank_arguments(system, each)
+            for each in system.model.declared(Role.ESTIMATE)
+            if each.features
+        },
+        shortened(feedback),
+        shortened(system.outputs),
+        [replace(group, rates=shortened(group.rates)) for group in internal_groups(system)],
+    )
+
+
+def _bank_arguments(system: System, estimate: Declaration) -> Cells:
+    assert estimate.arguments is not None
+    arguments = map_cells(system.close, estimate.arguments)
+    what = f"an argument of {estimate.name}"
+    for symbol in symbols_in(*arguments.flat):
+        if system.model.open_rates.get(symbol, symbol) in system.estimates:
+            raise ModelError(
+                f"{what} depends on the estimate {symbol}, directly or through a control",
+                "let the unknown function depend on measured states, inputs and time",
+                estimate.place,
+            )
+    system.require_available(arguments.flat, what, estimate.place)
+    return arguments

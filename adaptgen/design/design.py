@@ -1,0 +1,126 @@
+"""The stages from a Model to a Design.
+
+Model -> System       equations checked for completeness, derivatives written out
+      -> Controller   update laws derived, in symbols
+      -> Step         the array program that gets printed
+      -> Subject      the claims about that program, for the verifier
+"""
+
+import hashlib
+from dataclasses import dataclass
+from functools import cache
+
+import sympy as sp
+
+from adaptgen.algebra.exact import Cells, map_cells
+from adaptgen.algebra.normal_form import TooLargeError
+from adaptgen.claims import Learned, LyapunovArgument, Storage, Subject
+from adaptgen.design.controller import Controller, derive_controller
+from adaptgen.design.speed_gradient import Derivation
+from adaptgen.design.step import Step, write_step
+from adaptgen.design.system import System
+from adaptgen.errors import ModelError, Place
+from adaptgen.model.declarations import Role
+from adaptgen.model.model import Model
+from adaptgen.program.names import Namespace, interface_names, module_name
+
+
+@dataclass(frozen=True)
+class Design:
+    model: Model
+    controller: Controller
+    step: Step
+    subject: Subject
+
+
+def design(model: Model) -> Design:
+    system, names = System(model), Namespace(interface_names(module_name(model.name)))
+    identifiers = names.declare(model.declarations)
+    try:
+        controller = derive_controller(system, names)
+    except TooLargeError:
+        raise ModelError(
+            "the law is too large to multiply out", "simplify Q or the plant", _first_law(model)
+        ) from None
+    except ZeroDivisionError:
+        raise ModelError(
+            "the law divides by zero everywhere", "check the denominators", _first_law(model)
+        ) from None
+    step = write_step(controller, identifiers, names)
+
+    def true_values(role: Role) -> dict[sp.Symbol, sp.Expr | None]:
+        return dict.fromkeys(model.symbols(role)) | {
+            s: system.resolve(v) for s, v in model.values(role).items()
+        }
+
+    subject = Subject(
+        step=step.program,
+        symbols=step.symbols,
+        plant={state: system.dynamics[state] for state in model.symbols(Role.STATE)},
+        inputs={symbol: model.input_rates.get(symbol) for symbol in model.symbols(Role.INPUT)},
+        open_rates=model.open_rates,
+        tunables=model.values(Role.TUNABLE),
+        unknowns=true_values(Role.UNKNOWN),
+        unknown_functions=true_values(Role.UNKNOWN_FUNCTION),
+        ranges=system.ranges,
+        arguments=[_argument(derivation, step) for derivation in controller.derivations],
+    )
+    return Design(model, controller, step, subject)
+
+
+def _first_law(model: Model) -> Place:
+    return model.adaptations[0].place if model.adaptations else model.place
+
+
+def _argument(derivation: Derivation, step: Step) -> LyapunovArgument:
+    storage = [
+        Storage(
+            [
+                Learned(
+                    e.name,
+                    e.symbols,
+                    step.fields[e].variable,
+                    map_cells(derivation.factors.get, e.symbols),
+                    e.ideal,
+                )
+                for e in adaptation.estimates
+            ],
+            adaptation.geometry.matrix(len(adaptation.symbols)),
+        )
+        for adaptation in derivation.adaptations
+    ]
+    return LyapunovArgument(derivation.declared_function, derivation.error.pairs(), storage)
+
+
+def fingerprint(model: Model) -> str:
+    """A hash of what the controller and its proofs depend on: not of true values, scenarios or layout."""
+
+    @cache
+    def digest(item: object) -> str:
+        parts = item if isinstance(item, tuple) else getattr(item, "args", ())
+        content = type(item).__name__ + "".join(map(digest, parts)) if parts else repr(item)
+        return hashlib.sha256(content.encode()).hexdigest()
+
+    def flat(cells: Cells | None) -> tuple[sp.Expr, ...]:
+        return () if cells is None else tuple(cells.flat)
+
+    simulated_only = (Role.STATE, Role.INPUT, Role.UNKNOWN, Role.UNKNOWN_FUNCTION)
+    declarations = tuple(
+        (
+            (each.name, each.role.value, repr((each.shape, each.measured, each.features))),
+            repr((each.symbols.flat[0].is_positive, each.symbols.flat[0].is_negative)),
+            (flat(each.ideal), flat(each.arguments), tuple(each.ranges.items())),
+            () if each.role in simulated_only else flat(each.value),
+        )
+        for each in model.declarations.values()
+    )
+    equations = tuple((symbol, equation.right) for symbol, equation in (model.odes | model.feedbacks).items())
+    laws = tuple(
+        (
+            tuple(law.symbols),
+            tuple((o.function, o.errors) for o in law.objectives),
+            flat(law.geometry.entries),
+        )
+        for law in model.adaptations
+    )
+    return digest((model.name, model.dt, declarations, equations, laws))[:16]

@@ -1,0 +1,89 @@
+"""How the controller's own states, such as a reference model, advance by one sample."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import sympy as sp
+
+from adaptgen.algebra.calculus import SWITCHES
+from adaptgen.algebra.exact import Cells, cells_of, map_cells, nodes, symbols_in
+from adaptgen.algebra.matrices import connected
+from adaptgen.algebra.symbols import TIME
+from adaptgen.design.system import System
+from adaptgen.model.declarations import Declaration, Role
+from adaptgen.numerics.linear_hold import linear_hold
+from adaptgen.numerics.runge_kutta import runge_kutta
+from adaptgen.program.builder import unpack
+from adaptgen.program.nodes import Expr, View
+from adaptgen.scalar.jacobian import jacobian
+from adaptgen.scalar.lowering import Lowering
+
+
+@dataclass(frozen=True)
+class InternalGroup:
+    """Internal states whose equations involve one another."""
+
+    members: list[Declaration]
+    rates: dict[sp.Symbol, sp.Expr]
+    matrix: Cells | None
+    """A in z' = A z + (terms without z), if the equations have that form with numbers in A."""
+
+    @property
+    def method(self) -> str:
+        how = "by fourth-order Runge-Kutta" if self.matrix is None else "exactly"
+        return f"advanced {how}, with the other signals held"
+
+    def advance(
+        self, lowering: Lowering, fields: dict[Declaration, View], dt: sp.Expr, step: View, time: View | None
+    ) -> list[Expr]:
+        """Each member's value one sample later."""
+        builder = lowering.builder
+        own, shapes = [fields[member] for member in self.members], [member.shape for member in self.members]
+        name = own[0].variable.name if len(own) == 1 else "internal"
+        whole = len(own) == 1 and len(shapes[0]) < 2
+
+        def rates_of(member: Declaration) -> Cells:
+            return map_cells(self.rates.get, member.symbols)
+
+        if self.matrix is not None:
+            rate = lowering.let(
+                f"{name}_rate", rates_of(self.members[0]) if whole else cells_of([*self.rates.values()])
+            )
+            change = linear_hold(builder, name, self.matrix, dt, rate)
+            changes = [change] if whole else unpack(builder.let(f"{name}_change", change), shapes)
+            return [state + part for state, part in zip(own, changes, strict=True)]
+
+        def slope(point: View, elapsed: Expr, target: View) -> None:
+            if time is not None:
+                lowering.bind(cells_of(TIME), builder.let("stage_time", time + elapsed))
+            lowering.bind(cells_of(list(self.rates)), point)
+            builder.assign(target, lowering.lower(f"{name}_rate", cells_of(list(self.rates.values()))))
+
+        after, _ = runge_kutta(builder, name, builder.joined(f"{name}_stacked", own), step, slope)
+        for member, field in zip(self.members, own, strict=True):
+            lowering.bind(member.symbols, field)
+        if time is not None:
+            lowering.bind(cells_of(TIME), time)
+        return [after] if whole and shapes[0] else unpack(builder.let(f"{name}_after", after), shapes)
+
+
+def internal_groups(system: System) -> list[InternalGroup]:
+    internals = system.model.declared(Role.INTERNAL)
+    reads = [
+        {
+            system.model.owner.get(s)
+            for s in symbols_in(*(system.dynamics[symbol] for symbol in each.symbols.flat))
+        }
+        for each in internals
+    ]
+    links = np.array([[other in read for other in internals] for read in reads], dtype=bool)
+    groups = []
+    for indices in connected(links) if internals else []:
+        members = [internals[i] for i in indices]
+        rates = {symbol: system.dynamics[symbol] for member in members for symbol in member.symbols.flat}
+        rows = jacobian(list(rates.values()), list(rates))
+        matrix = cells_of([[row.get(symbol, sp.S.Zero) for symbol in rates] for row in rows])
+        switched = symbols_in(*(node for node in nodes(*rates.values()) if isinstance(node, SWITCHES)))
+        linear = all(entry.is_number for entry in matrix.flat) and rates.keys().isdisjoint(switched)
+        groups.append(InternalGroup(members, rates, matrix if linear else None))
+    return groups

@@ -1,0 +1,195 @@
+"""The speed-gradient law: each estimate descends ∂(dQ/dt)/∂θ̂, taken along the closed loop."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import sympy as sp
+
+from adaptgen.algebra.coordinates import ErrorCoordinates, error_coordinates
+from adaptgen.algebra.exact import cells_of, symbols_in
+from adaptgen.algebra.matrices import connected
+from adaptgen.algebra.normal_form import normal_form
+from adaptgen.algebra.text import text
+from adaptgen.design.definitions import Definition, define
+from adaptgen.design.system import System
+from adaptgen.design.unknown_factors import separate
+from adaptgen.errors import ModelError
+from adaptgen.model.declarations import Adaptation, Role
+from adaptgen.program.names import Namespace
+from adaptgen.scalar.jacobian import jacobian
+
+
+@dataclass(frozen=True)
+class Derivation:
+    """The laws of all the estimates that share one Lyapunov function."""
+
+    adaptations: list[Adaptation]
+    declared_function: sp.Expr
+    error: Definition
+    coordinates: ErrorCoordinates
+    function: sp.Expr
+    """Q, in terms of the errors."""
+    signal: Definition | None
+    gradient: dict[sp.Symbol, sp.Expr]
+    """∂(dQ/dt)/∂θ̂ = factor · gradient."""
+    factors: dict[sp.Symbol, sp.Expr]
+    at_estimates: bool
+    """Whether unknowns in the gradient were replaced by their estimates."""
+
+
+def derive_laws(system: System, feedback: dict[sp.Symbol, sp.Expr], names: Namespace) -> list[Derivation]:
+    groups: dict[tuple[sp.Expr, ...], list[Adaptation]] = {}
+    for adaptation in system.model.adaptations:
+        function = sp.Add(*(objective.function for objective in adaptation.objectives))
+        errors = dict.fromkeys(error for objective in adaptation.objectives for error in objective.errors)
+        groups.setdefault(tuple(map(system.close, (function, *errors))), []).append(adaptation)
+    return [_derive(system, feedback, names, key[0], key[1:], group) for key, group in groups.items()]
+
+
+def _derive(
+    system: System,
+    feedback: dict[sp.Symbol, sp.Expr],
+    names: Namespace,
+    declared: sp.Expr,
+    errors: tuple[sp.Expr, ...],
+    adaptations: list[Adaptation],
+) -> Derivation:
+    model = system.model
+    estimates = [symbol for adaptation in adaptations for symbol in adaptation.symbols]
+    error = define(names, "error", cells_of(errors), "the error")
+    definitions = error.pairs()
+    coordinates = error_coordinates(definitions, model.symbols(Role.STATE), model.symbols(Role.INTERNAL))
+    function = coordinates.rewrite(declared)
+    slopes = jacobian([function], symbols_in(function))[0]
+    rate = sp.Add(*(slope * system.rate(definitions.get(symbol, symbol)) for symbol, slope in slopes.items()))
+
+    signal = None
+    if system.estimates.isdisjoint(symbols_in(*errors)):
+        # An error that the step cannot compute may still cancel out of the law.
+        hidden = {
+            e: value for e, value in definitions.items() if any(map(system.unavailable, symbols_in(value)))
+        }
+        signal, gradient = _through_controls(
+            system, feedback, names, rate.xreplace(hidden), estimates, definitions
+        )
+    else:
+        # As in backstepping. The errors, not the states, are what is held still while an estimate varies.
+        closed = normal_form(rate, system.feedback | coordinates.replaced).expression()
+        gradient = jacobian([closed], estimates)[0]
+
+    # Where Q̇ is not linear in the estimates (indirect control, backstepping), the gradient that cancels
+    # the cross terms is the one at θ = θ̂.
+    present = set(symbols_in(*gradient.values()))
+    stand_ins = {
+        ideal: symbol
+        for each in model.declared(Role.ESTIMATE)
+        if each.ideal is not None and not each.features
+        for symbol, ideal in zip(each.symbols.flat, each.ideal.flat, strict=True)
+        if ideal in present & system.unknowns
+    }
+    at_estimates = bool(stand_ins and present & system.estimates)
+    if at_estimates:
+        gradient = {symbol: normal_form(value, stand_ins).expression() for symbol, value in gradient.items()}
+
+    factors = {}
+    for symbol in estimates:
+        factors[symbol], gradient[symbol] = separate(system, gradient.get(symbol, sp.S.Zero), definitions)
+    for adaptation in adaptations:
+        _require_computable(system, adaptation, gradient)
+        _share_factors(adaptation, gradient, factors)
+    return Derivation(
+        adaptations, declared, error, coordinates, function, signal, gradient, factors, at_estimates
+    )
+
+
+def _through_controls(
+    system: System,
+    feedback: dict[sp.Symbol, sp.Expr],
+    names: Namespace,
+    rate: sp.Expr,
+    estimates: list[sp.Symbol],
+    definitions: dict[sp.Symbol, sp.Expr],
+) -> tuple[Definition | None, dict[sp.Symbol, sp.Expr]]:
+    """The gradient by the chain rule, as signal·regressor, where the signal is ∂Q̇/∂u."""
+    direct, *rows = jacobian([rate, *feedback.values()], [*estimates, *feedback])
+    regressors = {
+        control: row for control, row in zip(feedback, rows, strict=True) if row and control in direct
+    }
+    direct = {symbol: value.xreplace(feedback) for symbol, value in direct.items()}
+    separated = [separate(system, direct[control], definitions) for control in regressors]
+    known = [part for _, part in separated]
+    signal = None
+    computable = not any(s in system.estimates or system.unavailable(s) for s in symbols_in(*known))
+    alone = not any(symbol in direct for symbol in estimates)
+    if computable and alone and not all(part.as_coeff_Mul()[1].is_Atom for part in known):
+        signal = define(names, "signal", cells_of(known), "the slope of dQ/dt in the control")
+        known = list(signal.symbols.flat)
+    gradient = {symbol: direct.get(symbol, sp.S.Zero) for symbol in estimates}
+    for row, (factor, _), part in zip(regressors.values(), separated, known, strict=True):
+        for symbol, entry in row.items():
+            gradient[symbol] += sp.Mul(factor, part, entry)
+    return signal, gradient
+
+
+def _require_computable(system: System, adaptation: Adaptation, gradient: dict[sp.Symbol, sp.Expr]) -> None:
+    model, place = system.model, adaptation.place
+    for estimate in adaptation.estimates:
+        values = [gradient[symbol] for symbol in estimate.symbols.flat]
+        what = f"the update law for {estimate.name}"
+        if not any(value != 0 for value in values):
+            raise ModelError(
+                f"dQ/dt does not depend on {estimate.name}, so nothing can be learned about it",
+                "use the estimate in the feedback, and let Q include a state that the control drives directly",
+                place,
+            )
+        used = symbols_in(*values)
+        if unknowns := [symbol for symbol in used if symbol in system.unknowns]:
+            culprit = next(value for value in values if value.has(*unknowns))
+            raise ModelError(
+                f"{what} depends on the unknown {', '.join(map(str, unknowns[:6]))}: its gradient is {text(culprit)}",
+                "only a constant factor of known sign can be absorbed into the gain; declare the sign with "
+                "positive=True, negative=True or range=, or choose a Q that cancels the unknown",
+                place,
+            )
+        for symbol in used:
+            if model.role_of(model.open_rates.get(symbol)) is Role.ESTIMATE:
+                raise ModelError(
+                    f"{what} depends on {symbol}, the rate of an estimate",
+                    "leave the estimates' own errors out of Q; adaptgen adds that term",
+                    place,
+                )
+            if symbol in model.owner and model.owner[symbol].features:
+                raise ModelError(
+                    f"{what} depends on the learned function {model.owner[symbol].name}",
+                    "let a learned function enter the plant linearly, and keep it out of Q",
+                    place,
+                )
+        system.require_available(values, what, place)
+
+
+def _share_factors(
+    adaptation: Adaptation, gradient: dict[sp.Symbol, sp.Expr], factors: dict[sp.Symbol, sp.Expr]
+) -> None:
+    """A full gain can absorb only a factor that is common to the estimates that it couples."""
+    symbols = adaptation.symbols
+    gain = adaptation.geometry.matrix(len(symbols))
+    if gain.ndim == 1:
+        return
+    if len(adaptation.estimates) > 1 and any(estimate.features for estimate in adaptation.estimates):
+        raise ModelError(
+            "a full gain cannot couple a bank of features with other estimates",
+            "give the bank an m.adapt of its own",
+            adaptation.place,
+        )
+    for group in connected(np.asarray(gain != 0)):
+        driven = {factors[symbols[i]]: symbols[i] for i in group if gradient[symbols[i]] != 0}
+        if len(driven) > 1:
+            listed = " and ".join(
+                f"{symbol} (factor {text(factor)})" for factor, symbol in list(driven.items())[:2]
+            )
+            raise ModelError(
+                f"the gain couples {listed}, so it cannot absorb their unknown factors",
+                "make the gain block diagonal, with a block for each factor",
+                adaptation.place,
+            )
+        factors.update(dict.fromkeys((symbols[i] for i in group), next(iter(driven), sp.S.One)))

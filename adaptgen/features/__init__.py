@@ -1,0 +1,1 @@
+"""Feature banks: function approximators whose weights are learned."""

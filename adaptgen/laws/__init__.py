@@ -1,0 +1,1 @@
+"""The slots of `Model.adapt`: what to lower, and in which geometry."""

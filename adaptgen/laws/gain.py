@@ -1,0 +1,114 @@
+"""The Euclidean geometry: a constant gain."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import sympy as sp
+
+from adaptgen.algebra.exact import Cells, cells_of, map_cells, read_cells
+from adaptgen.algebra.matrices import exact_matrix, lowest_direction
+from adaptgen.algebra.text import text
+from adaptgen.errors import ModelError, caller
+from adaptgen.program.builder import size_of, unpack
+from adaptgen.program.nodes import Expr, Shape
+from adaptgen.scalar.lowering import Lowering
+
+_REMEDY = "give a positive number, a list of them, or a symmetric positive definite matrix"
+
+
+class Gain:
+    """dθ̂/dt = −Γ·gradient, for a scalar, a diagonal (a list) or a full matrix Γ. Tunables are allowed.
+
+    >>> Gain([[2, 0], [0, 5]]).entries
+    array([2, 5], dtype=object)
+    """
+
+    def __init__(self, gain: Any = 1) -> None:
+        self.place = caller()
+        entries = read_cells(gain, "the gain")
+        if entries.ndim == 2 and len(entries) > 1:
+            entries = _symmetric(entries)
+            if np.count_nonzero(entries != 0) == np.count_nonzero(np.diag(entries) != 0):
+                entries = np.diag(entries)
+        self.entries: Cells = entries.reshape(()) if entries.size == 1 else entries.squeeze()
+        if all(entry.is_number for entry in entries.flat):
+            self._require_definite({})
+
+    def check(self, size: int, tunables: Mapping[sp.Symbol, sp.Expr]) -> None:
+        if self.entries.ndim and len(self.entries) != size:
+            raise ModelError(
+                f"the gain has {len(self.entries)} rows, but the estimates have {size} elements",
+                "give a scalar, or one row for each element in the order that the estimates are listed",
+                self.place,
+            )
+        for entry in self.entries.flat:
+            if not entry.xreplace(tunables).is_number:
+                raise ModelError(
+                    f"the gain {text(entry)} is not constant", "use numbers and tunables", self.place
+                )
+        self._require_definite(tunables)
+
+    def matrix(self, size: int) -> Cells:
+        """The diagonal, or the whole matrix if it is full."""
+        return self.entries if self.entries.ndim else np.full(size, self.entries.item())
+
+    def velocities(
+        self, lowering: Lowering, name: str, gradients: Sequence[Expr], shapes: Sequence[Shape]
+    ) -> list[Expr]:
+        """The rate of each estimate, given its gradient."""
+        builder = lowering.builder
+
+        def gain(label: str, entries: Cells) -> Expr:
+            if all(entry.is_number for entry in entries.flat):
+                return builder.constant(label, entries, "adaptation gain")
+            return lowering.lower(label, entries)
+
+        if not self.entries.ndim:
+            scalar = gain("gain", self.entries)
+            return [-(scalar * gradient) for gradient in gradients]
+        if self.entries.ndim == 1:
+            parts = np.split(self.entries, np.cumsum([size_of(shape) for shape in shapes])[:-1])
+            return [
+                -(gain("gain", part.reshape(shape)) * gradient)
+                for part, shape, gradient in zip(parts, shapes, gradients, strict=True)
+            ]
+        whole = [
+            g if g.shape == shape else builder.let(f"{name}_gradient", g, shape)
+            for g, shape in zip(gradients, shapes, strict=True)
+        ]
+        velocity = -(gain("gain", self.entries) @ builder.joined(f"{name}_gradient", whole))
+        if len(shapes) == 1 and len(shapes[0]) == 1:
+            return [velocity]
+        return unpack(builder.let("velocity", velocity), shapes)
+
+    def _require_definite(self, tunables: Mapping[sp.Symbol, sp.Expr]) -> None:
+        values = map_cells(lambda entry: entry.xreplace(tunables), self.entries)
+        if values.ndim < 2:
+            for entry, value in zip(self.entries.flat, values.flat, strict=True):
+                if value.is_positive is not True:
+                    raise ModelError(
+                        f"the gain is not positive definite: it holds {_both(entry, value)}",
+                        _REMEDY,
+                        self.place,
+                    )
+        elif not all(v.is_real for v in values.flat) or lowest_direction(exact_matrix(values))[0] < 1:
+            raise ModelError("the gain matrix is not positive definite", _REMEDY, self.place)
+
+
+def _both(entry: sp.Expr, value: sp.Expr) -> str:
+    return text(entry) if entry == value else f"{text(entry)} = {text(value)}"
+
+
+def _symmetric(entries: Cells) -> Cells:
+    """The matrix without the last-digit asymmetry that inverting one in floating point leaves."""
+    if entries.shape[0] != entries.shape[1]:
+        raise ModelError(f"the gain has shape {entries.shape}, which is not square", _REMEDY)
+    for i, j in zip(*np.nonzero(entries != entries.T), strict=True):
+        asymmetry = (entries[i, j] - entries[j, i]) ** 2 - entries[i, i] * entries[j, j] / 10**24
+        if asymmetry.is_nonpositive is not True:
+            raise ModelError(
+                f"the gain matrix is not symmetric positive definite: entries ({i}, {j}) and ({j}, {i}) differ",
+                _REMEDY,
+            )
+    return cells_of((entries + entries.T) / 2)

@@ -1,0 +1,16 @@
+"""Sizes past which input is refused at once. docs/model-file.md lists them for users."""
+
+from adaptgen.errors import ModelError
+
+ELEMENTS = 10_000  # in one declaration
+EXPRESSION_DEPTH = 60
+EXPRESSION_NODES = 5_000_000  # counting a shared part each time it is used
+DERIVATIVE_ORDER = 8
+BANK_NUMBERS = 2**27  # tables and weights together: 1 GiB in float64
+STEPS = 10**10
+DELAY = 100_000
+
+
+def require_at_most(amount: int, limit: int, what: str, remedy: str) -> None:
+    if amount > limit:
+        raise ModelError(f"{what} is {amount:,}, and the limit is {limit:,}", remedy)

@@ -1,0 +1,1 @@
+"""What a model file declares, checked as it is declared."""

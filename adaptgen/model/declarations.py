@@ -1,0 +1,78 @@
+"""The records that a Model keeps."""
+
+from dataclasses import dataclass, field
+from enum import Enum
+
+import sympy as sp
+
+from adaptgen.algebra.exact import Cells
+from adaptgen.errors import Place
+from adaptgen.features.fourier import Fourier
+from adaptgen.laws.gain import Gain
+from adaptgen.laws.lyapunov import Lyapunov
+
+
+class Role(Enum):
+    STATE = "state"
+    INPUT = "input"
+    CONTROL = "control"
+    INTERNAL = "internal state"
+    ESTIMATE = "estimate"
+    OUTPUT = "output"
+    UNKNOWN_FUNCTION = "unknown function"
+    UNKNOWN = "unknown"
+    TUNABLE = "tunable"
+
+
+@dataclass(eq=False)
+class Declaration:
+    name: str
+    role: Role
+    symbols: Cells
+    place: Place
+    value: Cells | None = None
+    """The initial, true, simulated or tunable value, or an output's expression."""
+    measured: bool = True
+    ranges: dict[sp.Symbol, tuple[sp.Expr, sp.Expr]] = field(default_factory=dict)
+    ideal: Cells | None = None
+    features: Fourier | None = None
+    arguments: Cells | None = None
+    """Of an unknown function, or of the bank that learns it."""
+    derivative_of: "Declaration | None" = None
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.symbols.shape
+
+    def values(self) -> dict[sp.Symbol, sp.Expr]:
+        return {} if self.value is None else dict(zip(self.symbols.flat, self.value.flat, strict=True))
+
+
+@dataclass(frozen=True)
+class Equation:
+    right: sp.Expr
+    place: Place
+
+
+@dataclass(frozen=True, eq=False)
+class Adaptation:
+    estimates: list[Declaration]
+    objectives: tuple[Lyapunov, ...]
+    geometry: Gain
+    place: Place
+
+    @property
+    def symbols(self) -> list[sp.Symbol]:
+        return [symbol for estimate in self.estimates for symbol in estimate.symbols.flat]
+
+
+@dataclass(frozen=True)
+class Scenario:
+    name: str
+    seconds: sp.Expr
+    place: Place
+    values: dict[sp.Symbol, sp.Expr] = field(default_factory=dict)
+    odes: dict[sp.Symbol, sp.Expr] = field(default_factory=dict)
+    delay: int = 0
+    noise: dict[sp.Symbol, sp.Expr] = field(default_factory=dict)
+    seed: int = 0

@@ -1,0 +1,79 @@
+"""Running a model file and finding its Model."""
+
+import contextlib
+import os
+import runpy
+import sys
+import traceback
+from pathlib import Path
+
+import adaptgen_models
+
+from adaptgen.errors import AdaptgenError, ModelError, Place
+from adaptgen.model.model import Model
+
+ModelLike = Model | str | os.PathLike[str]
+
+
+def shipped_models() -> dict[str, Path]:
+    return {path.stem: path for path in sorted(Path(adaptgen_models.__file__).parent.glob("[a-z]*.py"))}
+
+
+def load(model: ModelLike) -> Model:
+    """The Model that a file builds. `model` is a path, or the name of a model that ships with adaptgen.
+
+    A model file is Python, and runs with your rights.
+    """
+    if isinstance(model, Model):
+        return model
+    shipped = shipped_models()
+    path = os.fspath(model)
+    if not os.path.isfile(path):
+        if path not in shipped:
+            raise AdaptgenError(
+                f"there is no model file {path}", f"give a path, or one of: {', '.join(shipped)}"
+            )
+        path = str(shipped[path])
+    variables = _run(path)
+    models = list({id(value): value for value in variables.values() if isinstance(value, Model)}.values())
+    if len(models) != 1:
+        raise ModelError(
+            f"the file builds {len(models)} models at its top level, and must build one",
+            'write m = ag.Model("name", dt=0.001) once, outside any function or __main__ block',
+            models[1].place if models else Place(path, 1),
+        )
+    models[0].description = str(variables.get("__doc__") or "").strip().partition("\n")[0]
+    return models[0]
+
+
+def _run(path: str) -> dict[str, object]:
+    # Last on the path, so that helpers beside the model are found but hide no library.
+    folder = os.path.dirname(os.path.abspath(path))
+    sys.path.append(folder)
+    try:
+        # Standard output belongs to the command, whose JSON a stray print would spoil.
+        with contextlib.redirect_stdout(sys.stderr):
+            return runpy.run_path(path, run_name="adaptgen_model")
+    except AdaptgenError:
+        raise
+    except (Exception, SystemExit) as error:
+        frames = [frame for frame in traceback.extract_tb(error.__traceback__) if frame.filename == path]
+        place, cause = Place(path, frames[-1].lineno or 1 if frames else 1), str(error).strip()
+        if isinstance(error, SyntaxError):
+            place, cause = Place(error.filename or path, error.lineno or 1), error.msg
+        raise ModelError(f"{type(error).__name__}: {cause}", _remedy(error), place) from error
+    finally:
+        if folder in sys.path:
+            sys.path.remove(folder)
+
+
+def _remedy(error: BaseException) -> str:
+    if type(error).__name__ == "ShapeError":
+        return "the shapes do not match; a vector of size n is an n by 1 Matrix, and a.dot(b) is a scalar"
+    if "truth value of" in str(error):
+        return "Python's if, max and min cannot compare symbols; use sp.Piecewise, sp.Max and sp.Min"
+    if "convert expression to float" in str(error) or "ufunc" in str(error):
+        return "math and numpy functions cannot take symbols; use sympy's, such as sp.sin"
+    if isinstance(error, NameError):
+        return "declare or import that name before this line"
+    return "a model file is ordinary Python; correct this line"

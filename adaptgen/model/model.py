@@ -1,0 +1,370 @@
+"""The declarations of a model file."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import sympy as sp
+
+from adaptgen import limits
+from adaptgen.algebra.calculus import total_derivative
+from adaptgen.algebra.exact import Cells, cells_of, map_cells, read_cells, read_count, read_number, symbols_in
+from adaptgen.algebra.symbols import TIME, Auxiliary, symbol_array
+from adaptgen.algebra.text import text
+from adaptgen.errors import ModelError, caller
+from adaptgen.features.fourier import Fourier
+from adaptgen.laws.gain import Gain
+from adaptgen.laws.lyapunov import Lyapunov
+from adaptgen.model.declarations import Adaptation, Declaration, Equation, Role, Scenario
+from adaptgen.model.reading import fitted, read_name, read_numbers, read_ranges, read_shape, require_supported
+
+Size = int | tuple[int, int] | None
+
+
+class Matrix(sp.Matrix):
+    """A sympy Matrix that can be a dictionary key, as in `values={x: [1, 0]}`."""
+
+    def __hash__(self) -> int:
+        return hash(tuple(self))
+
+
+class Model:
+    """A plant, a controller and how it learns, sampled every `dt` seconds.
+
+    A declaration returns a real sympy symbol, or a Matrix of them when it has a size. A size that is left
+    out is taken from the value, if that is a list. docs/model-file.md describes every argument.
+    """
+
+    t = TIME
+
+    def __init__(self, name: str, dt: Any) -> None:
+        self.name = read_name(name)
+        self.dt = read_number(dt, "dt", positive=True)
+        self.place = caller()
+        self.description = ""
+        self.declarations: dict[str, Declaration] = {}
+        self.owner: dict[sp.Symbol, Declaration] = {}
+        self.odes: dict[sp.Symbol, Equation] = {}
+        self.feedbacks: dict[sp.Symbol, Equation] = {}
+        self.adaptations: list[Adaptation] = []
+        self.scenarios: dict[str, Scenario] = {}
+        # The rates that are known by name, and what each not yet resolved rate is the rate of.
+        self.input_rates: dict[sp.Symbol, sp.Symbol] = {}
+        self.open_rates: dict[sp.Symbol, sp.Symbol] = {}
+
+    def state(
+        self, name: str, size: Size = None, initial: Any = 0, measured: bool = True, range: Any = None
+    ) -> Any:
+        """A state of the plant. Measured states are arguments of the step."""
+        state = self._declare(name, Role.STATE, size, read_numbers(initial, f"the initial value of {name}"))
+        state.measured, state.ranges = bool(measured), read_ranges(range, state.symbols, name)
+        return _public(state.symbols)
+
+    def control(self, name: str, size: Size = None) -> Any:
+        """An output of the step that drives the plant."""
+        return _public(self._declare(name, Role.CONTROL, size).symbols)
+
+    def input(self, name: str, size: Size = None, simulated: Any = None, derivatives: int = 0) -> Any:
+        """A signal given at run time. Its derivatives are further arguments: name_dot, name_ddot, name_d3."""
+        value = None if simulated is None else self._read(simulated, f"the simulated value of {name}")
+        lower = signal = self._declare(name, Role.INPUT, size, value)
+        for order in range(read_count(derivatives, "derivatives", 0, limits.DERIVATIVE_ORDER)):
+            suffix = ("dot", "ddot")[order] if order < 2 else f"d{order + 1}"
+            higher = self._declare(f"{name}_{suffix}", Role.INPUT, None, like=signal.symbols)
+            higher.derivative_of = lower
+            self.input_rates.update(zip(lower.symbols.flat, higher.symbols.flat, strict=True))
+            lower = higher
+        return _public(signal.symbols)
+
+    def tunable(self, name: str, value: Any, positive: bool = False) -> Any:
+        """A known number that can change at run time."""
+        cells = read_numbers([None] if value is None else value, f"the value of {name}")
+        if positive and cells is not None and not all(cell > 0 for cell in cells.flat):
+            raise ModelError(
+                f"{name} is declared positive, but its value is {value}", "give a positive value"
+            )
+        return _public(self._declare(name, Role.TUNABLE, None, cells, **_sign(positive, False)).symbols)
+
+    def unknown(
+        self,
+        name: str,
+        size: Size = None,
+        true: Any = None,
+        positive: bool = False,
+        range: Any = None,
+        negative: bool = False,
+    ) -> Any:
+        """An unknown constant. `true` serves simulation and analysis, and never reaches the controller."""
+        value = read_numbers(true, f"the true value of {name}")
+        unknown = self._declare(name, Role.UNKNOWN, size, value, **_sign(positive, negative))
+        unknown.ranges = read_ranges(range, unknown.symbols, name)
+        for lower, upper in unknown.ranges.values():
+            if (positive and upper <= 0) or (negative and lower >= 0):
+                raise ModelError(f"the range of {name} contradicts its sign", "correct one of the two")
+        return _public(unknown.symbols)
+
+    def unknown_function(self, name: str, arguments: Any, size: Size = None, true: Any = None) -> Any:
+        """Unknown dynamics. The symbols that are returned stand for its value at `arguments`."""
+        parts = arguments if isinstance(arguments, list | tuple) else [arguments]
+        cells = [cell for part in parts for cell in self._read(part, f"the arguments of {name}").flat]
+        if not cells:
+            raise ModelError(f"{name} has no arguments", "give some, or declare a constant with m.unknown")
+        value = None if true is None else self._read(true, f"the true value of {name}")
+        function = self._declare(name, Role.UNKNOWN_FUNCTION, size, value)
+        function.arguments = cells_of(cells)
+        return _public(function.symbols)
+
+    def estimate(
+        self, name: str, size: Size = None, of: Any = None, initial: Any = 0, features: Fourier | None = None
+    ) -> Any:
+        """What is learned. `of` is its ideal value; without it, the verifier solves for one."""
+        ideal = None if of is None else self._read(of, f"the ideal value of {name}")
+        value = read_numbers(initial, f"the initial value of {name}")
+        estimate = self._declare(name, Role.ESTIMATE, size, value, like=ideal)
+        if ideal is not None:
+            estimate.ideal = fitted(ideal, estimate.shape, f"the ideal value of {name}")
+        if features is not None:
+            self._attach_features(estimate, features)
+        elif ideal is not None:
+            for symbol in symbols_in(*ideal.flat):
+                if self.role_of(symbol) not in (Role.UNKNOWN, Role.TUNABLE):
+                    raise ModelError(
+                        f"the ideal value of {name} depends on {symbol}, which is not a constant",
+                        "write it in unknowns and tunables, or learn a function with features=ag.Fourier(...)",
+                    )
+        return _public(estimate.symbols)
+
+    def internal(self, name: str, size: Size = None, initial: Any = 0) -> Any:
+        """A state of the controller: a reference model, a filter or a predictor."""
+        value = read_numbers(initial, f"the initial value of {name}")
+        return _public(self._declare(name, Role.INTERNAL, size, value).symbols)
+
+    def output(self, name: str, expr: Any) -> Any:
+        """A named value that the step also returns."""
+        return _public(self._declare(name, Role.OUTPUT, None, self._read(expr, f"the output {name}")).symbols)
+
+    def ode(self, x: Any, rhs: Any) -> None:
+        """dx/dt = rhs, for states or internal states, whole or in part."""
+        self._equate(self.odes, "m.ode", "equation", x, rhs, Role.STATE, Role.INTERNAL)
+
+    def feedback(self, u: Any, expr: Any) -> None:
+        """The control law u = expr."""
+        self._equate(self.feedbacks, "m.feedback", "law", u, expr, Role.CONTROL)
+
+    def d(self, expr: Any, order: int = 1) -> Any:
+        """The total time derivative, along the equations that have been or will be declared."""
+        cells = self._read(expr, "the argument of m.d")
+        for _ in range(read_count(order, "the order of m.d", 0, limits.DERIVATIVE_ORDER)):
+            cells = map_cells(lambda cell: total_derivative(cell, self.rate_of), cells)
+        return _public(cells)
+
+    def adapt(self, estimates: Any, *objectives: Lyapunov, geometry: Gain | None = None) -> None:
+        """Learns the estimates by lowering the sum of the objectives, in the geometry (by default Gain(1))."""
+        symbols = self._targets(estimates, "m.adapt", Role.ESTIMATE).ravel().tolist()
+        group = list(dict.fromkeys(self.owner[symbol] for symbol in symbols))
+        adaptation = Adaptation(group, objectives, Gain(1) if geometry is None else geometry, caller())
+        if symbols != adaptation.symbols:
+            raise ModelError(
+                "m.adapt was given part of an estimate, or an estimate twice",
+                "list each estimate whole and once; declare separate estimates for separate laws",
+            )
+        for earlier in self.adaptations:
+            for estimate in filter(earlier.estimates.__contains__, group):
+                raise ModelError(
+                    f"{estimate.name} already has a law, from {earlier.place}", "remove one of the two"
+                )
+        if not objectives or not all(isinstance(objective, Lyapunov) for objective in objectives):
+            raise ModelError(
+                "m.adapt needs an objective",
+                "write m.adapt(estimates, ag.Lyapunov(Q, error=e), geometry=...)",
+            )
+        if not isinstance(adaptation.geometry, Gain):
+            raise ModelError(f"geometry is {geometry!r}", "write geometry=ag.Gain(...)")
+        for objective in objectives:
+            self._read([objective.function, *objective.errors], "the Lyapunov function or its error")
+        self._read(adaptation.geometry.entries, "the gain")
+        adaptation.geometry.check(len(symbols), self.values(Role.TUNABLE))
+        self.adaptations.append(adaptation)
+
+    def scenario(
+        self,
+        name: str,
+        seconds: Any = 10,
+        values: Mapping[Any, Any] | None = None,
+        odes: Mapping[Any, Any] | None = None,
+        delay: int = 0,
+        noise: Mapping[Any, Any] | None = None,
+        seed: int = 0,
+    ) -> None:
+        """A simulation. The first one declared is the default."""
+        if read_name(name) in self.scenarios:
+            raise ModelError(
+                f"scenario {name} is declared twice, first at {self.scenarios[name].place}", "rename one"
+            )
+        settable = [role for role in Role if role not in (Role.CONTROL, Role.OUTPUT)]
+        scenario = Scenario(
+            name,
+            read_number(seconds, "seconds", positive=True),
+            caller(),
+            self._overrides(values, "values", *settable),
+            self._overrides(odes, "odes", Role.STATE),
+            read_count(delay, "the delay, which counts samples,", 0, limits.DELAY),
+            self._overrides(noise, "noise", Role.STATE, Role.INPUT),
+            read_count(seed, "the seed", 0, 2**32 - 1),
+        )
+        for symbol, value in scenario.values.items():
+            owner = self.owner[symbol]
+            if owner.features:
+                raise ModelError(
+                    f"the weights of {owner.name} always start at zero", "leave it out of values"
+                )
+            if owner.role not in (Role.INPUT, Role.UNKNOWN, Role.UNKNOWN_FUNCTION):
+                read_number(value, f"the value of {symbol}", positive=bool(symbol.is_positive))
+        for symbol, value in scenario.noise.items():
+            if read_number(value, f"the noise on {symbol}") < 0 or not self.owner[symbol].measured:
+                raise ModelError(
+                    f"the noise on {symbol} cannot be applied", "give measured signals a standard deviation"
+                )
+        self.scenarios[name] = scenario
+
+    def declared(self, *roles: Role) -> list[Declaration]:
+        return [each for role in roles for each in self.declarations.values() if each.role is role]
+
+    def symbols(self, *roles: Role) -> list[sp.Symbol]:
+        return [symbol for each in self.declared(*roles) for symbol in each.symbols.flat]
+
+    def values(self, *roles: Role) -> dict[sp.Symbol, sp.Expr]:
+        return {symbol: value for each in self.declared(*roles) for symbol, value in each.values().items()}
+
+    def role_of(self, symbol: sp.Symbol) -> Role | None:
+        return self.owner[symbol].role if symbol in self.owner else None
+
+    def rate_of(self, symbol: sp.Symbol) -> sp.Expr:
+        """The symbol's time derivative, or a symbol that stands for it until more is declared."""
+        role = self.role_of(symbol)
+        if symbol == TIME or role in (Role.UNKNOWN, Role.TUNABLE):
+            return sp.S.Zero if role else sp.S.One
+        if role is Role.OUTPUT:
+            return total_derivative(self.owner[symbol].values()[symbol], self.rate_of)
+        if symbol in self.odes:
+            return self.odes[symbol].right
+        if symbol in self.input_rates:
+            return self.input_rates[symbol]
+        rate = Auxiliary(f"d({symbol.name})", real=True)
+        self.open_rates[rate] = symbol
+        return rate
+
+    def _declare(
+        self,
+        name: str,
+        role: Role,
+        size: Size,
+        value: Cells | None = None,
+        like: Cells | None = None,
+        **sign: bool,
+    ) -> Declaration:
+        shape = read_shape(read_name(name), size, like, value)
+        symbols = symbol_array(name, shape, sp.Symbol, **sign)
+        earlier = self.declarations.get(name) or next(
+            (self.owner[s] for s in symbols.flat if s in self.owner), None
+        )
+        if earlier:
+            raise ModelError(
+                f"duplicate symbol: {name} is already declared at {earlier.place}", "rename one of the two"
+            )
+        if value is None and role in (Role.STATE, Role.INTERNAL, Role.ESTIMATE):
+            value = cells_of(sp.S.Zero)
+        value = None if value is None else fitted(value, shape, f"the value given for {name}")
+        declaration = self.declarations[name] = Declaration(name, role, symbols, caller(), value)
+        self.owner.update(dict.fromkeys(symbols.flat, declaration))
+        return declaration
+
+    def _attach_features(self, estimate: Declaration, features: Fourier) -> None:
+        if not isinstance(features, Fourier):
+            raise ModelError(
+                f"features is {features!r}", "write features=ag.Fourier(count, length_scale=...)"
+            )
+        used = [] if estimate.ideal is None else symbols_in(*estimate.ideal.flat)
+        functions = [self.owner[s].arguments for s in used if self.role_of(s) is Role.UNKNOWN_FUNCTION]
+        if not functions or len(estimate.shape) > 1:
+            raise ModelError(
+                f"{estimate.name} has features, so it must estimate a scalar or vector unknown function",
+                "declare h = m.unknown_function(name, arguments, size) and pass of=h",
+            )
+        if any(estimate.values().values()):
+            raise ModelError(f"the weights of {estimate.name} always start at zero", "leave out initial=")
+        estimate.arguments = cells_of(
+            list(dict.fromkeys(cell for cells in functions for cell in np.ravel(cells)))
+        )
+        estimate.features = features
+        features.check(estimate.arguments.size, estimate.symbols.size)
+
+    def _read(self, value: Any, what: str) -> Cells:
+        cells = read_cells(value, what)
+        require_supported(cells, what)
+        for symbol in symbols_in(*cells.flat):
+            if symbol != TIME and symbol not in self.owner and symbol not in self.open_rates:
+                if symbol.name in self.declarations:
+                    remedy = f"use the symbol that the declaration at {self.declarations[symbol.name].place} returned"
+                else:
+                    remedy = "declare it with m.state, m.input, m.unknown or m.tunable; time is m.t"
+                raise ModelError(f"{what} uses the undeclared symbol {symbol}", remedy)
+        return cells
+
+    def _targets(self, value: Any, call: str, *roles: Role) -> Cells:
+        """The declared symbols that a call is about, given as symbols, names or a list of them."""
+        if isinstance(value, list | tuple) and value:
+            return np.concatenate([self._targets(part, call, *roles).ravel() for part in value])
+        if isinstance(value, str) and value not in self.declarations:
+            raise ModelError(
+                f"{call} names {value!r}, which is undeclared", f"choose from {', '.join(self.declarations)}"
+            )
+        cells = self.declarations[value].symbols if isinstance(value, str) else self._read(value, call)
+        for cell in cells.flat:
+            if self.role_of(cell) not in roles:
+                actual = (
+                    f"declared as {self.owner[cell].role.value}"
+                    if cell in self.owner
+                    else "not a declared symbol"
+                )
+                raise ModelError(
+                    f"{call} was given {text(cell)}, which is {actual}",
+                    f"give one of these kinds: {', '.join(role.value for role in roles)}",
+                )
+        return cells
+
+    def _equate(
+        self, table: dict[sp.Symbol, Equation], call: str, noun: str, left: Any, right: Any, *roles: Role
+    ) -> None:
+        symbols = self._targets(left, call, *roles)
+        what = f"the {noun} for {self.owner[symbols.flat[0]].name}"
+        cells = fitted(self._read(right, what), symbols.shape, what, fill=False)
+        for symbol, cell in zip(symbols.flat, cells.flat, strict=True):
+            if symbol in table:
+                raise ModelError(
+                    f"{symbol} already has its {noun}, from {table[symbol].place}", "remove one of the two"
+                )
+            table[symbol] = Equation(cell, caller())
+
+    def _overrides(
+        self, given: Mapping[Any, Any] | None, argument: str, *roles: Role
+    ) -> dict[sp.Symbol, sp.Expr]:
+        if not isinstance(given, Mapping | None):
+            raise ModelError(f"{argument} is {given!r}", f"give a dictionary, such as {argument}={{x: 0.1}}")
+        overrides: dict[sp.Symbol, sp.Expr] = {}
+        for key, value in (given or {}).items():
+            symbols = self._targets(key, argument, *roles)
+            what = f"{argument}[{self.owner[symbols.flat[0]].name}]"
+            cells = fitted(self._read(value, what), symbols.shape, what, fill=argument != "odes")
+            overrides.update(zip(symbols.flat, cells.flat, strict=True))
+        return overrides
+
+
+def _sign(positive: bool, negative: bool) -> dict[str, bool]:
+    if positive and negative:
+        raise ModelError("a number cannot be both positive and negative", "choose one")
+    return {"positive": True} if positive else {"negative": True} if negative else {}
+
+
+def _public(cells: Cells) -> Any:
+    return Matrix(cells.tolist()) if cells.ndim else cells.item()

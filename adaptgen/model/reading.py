@@ -1,0 +1,106 @@
+"""Checks on the arguments of a declaration that need nothing else from the model."""
+
+import math
+from typing import Any
+
+import numpy as np
+import sympy as sp
+from sympy.core.function import AppliedUndef
+from sympy.functions.elementary.piecewise import ExprCondPair
+
+from adaptgen import limits
+from adaptgen.algebra.exact import Cells, nodes, read_cells, read_count
+from adaptgen.algebra.text import text
+from adaptgen.errors import ModelError
+from adaptgen.program.operations import BY_SYMPY_CLASS
+
+_FUNCTIONS = sorted(
+    {"sqrt", "Mod", "Piecewise"}
+    | {
+        kind.__name__
+        for kind in BY_SYMPY_CLASS
+        if issubclass(kind, sp.Expr) and kind not in (sp.Add, sp.Mul, sp.Pow)
+    }
+)
+
+
+def read_name(name: Any) -> str:
+    if not isinstance(name, str) or not name.strip() or not name.isprintable():
+        hint = (
+            r'write LaTeX as a raw string, such as r"\theta"'
+            if isinstance(name, str) and name.strip()
+            else ""
+        )
+        raise ModelError(f"{name!r} cannot be a name", hint or 'give the name as text, such as "x"')
+    return name
+
+
+def read_shape(name: str, size: Any, *values: Cells | None) -> tuple[int, ...]:
+    """The declared shape or, without one, the shape of the first value that has any."""
+    if size is None:
+        shape = next((value.shape for value in values if value is not None and value.ndim), ())
+    else:
+        sizes = size if isinstance(size, tuple | list) and len(size) in (1, 2) else [size]
+        shape = tuple(read_count(each, f"the size of {name}", 1, limits.ELEMENTS) for each in sizes)
+        shape = shape[:1] if shape[1:] == (1,) else shape
+    limits.require_at_most(math.prod(shape), limits.ELEMENTS, f"the size of {name}", "use a smaller size")
+    return shape
+
+
+def fitted(cells: Cells, shape: tuple[int, ...], what: str, fill: bool = True) -> Cells:
+    """The cells in the given shape. With `fill`, one scalar serves for every element."""
+    if fill and not cells.ndim:
+        return np.full(shape, cells.item())
+    if cells.squeeze().shape != tuple(size for size in shape if size != 1):
+        raise ModelError(
+            f"shape mismatch: {what} is {_describe(cells.shape)}, but {_describe(shape)} is needed",
+            "give one entry for each element",
+        )
+    return cells.reshape(shape)
+
+
+def read_numbers(value: Any, what: str, infinite: bool = False) -> Cells | None:
+    if value is None:
+        return None
+    cells = read_cells(value, what, infinite)
+    for cell in cells.flat:
+        if not cell.is_number:
+            raise ModelError(f"{what} holds {text(cell)}, which is not a number", "give numbers")
+    return cells
+
+
+def read_ranges(bounds: Any, symbols: Cells, name: str) -> dict[sp.Symbol, tuple[sp.Expr, sp.Expr]]:
+    if bounds is None:
+        return {}
+    remedy = "give (lower, upper), each a number, a list with one for each element, or None"
+    if not isinstance(bounds, tuple | list | np.ndarray) or len(bounds) != 2:
+        raise ModelError(f"the range of {name} is not a pair", remedy)
+    ends = []
+    for end, unbounded in zip(bounds, (-sp.oo, sp.oo), strict=True):
+        cells = read_numbers(unbounded if end is None else end, f"the range of {name}", infinite=True)
+        assert cells is not None
+        ends.append(fitted(cells, symbols.shape, f"each end of the range of {name}").flat)
+    ranges = dict(zip(symbols.flat, zip(*ends, strict=True), strict=True))
+    for symbol, (lower, upper) in ranges.items():
+        if lower > upper or lower == sp.oo or upper == -sp.oo:
+            raise ModelError(f"the range of {symbol}, from {text(lower)} to {text(upper)}, is empty", remedy)
+    return ranges
+
+
+def require_supported(cells: Cells, what: str) -> None:
+    for node in nodes(*cells.flat):
+        if isinstance(node, sp.Piecewise) and node.args[-1].cond != sp.true:
+            raise ModelError(f"a Piecewise in {what} does not cover every case", "end it with (value, True)")
+        known = node.func in BY_SYMPY_CLASS or isinstance(node, sp.Piecewise | ExprCondPair)
+        if node.args and not known and not node.is_number:
+            if isinstance(node, sp.Derivative):
+                remedy = "write a time derivative as m.d(expr)"
+            elif isinstance(node, AppliedUndef):
+                remedy = "declare unknown dynamics with m.unknown_function"
+            else:
+                remedy = f"write it in terms of {', '.join(_FUNCTIONS)}"
+            raise ModelError(f"{what} uses the unsupported function {node.func.__name__}", remedy)
+
+
+def _describe(shape: tuple[int, ...]) -> str:
+    return ("a scalar", "a vector of {}", "a {} by {} matrix")[len(shape)].format(*shape)

@@ -1,0 +1,1 @@
+"""Numerical methods, each written once as a function that builds an array program."""

@@ -1,0 +1,105 @@
+"""Two passes over a finished function: drop what is never used, and compute once what is used twice."""
+
+from collections import defaultdict
+from dataclasses import replace
+
+from adaptgen.program import nodes
+from adaptgen.program.names import Namespace
+from adaptgen.program.nodes import Apply, Assign, Expr, For, If, Scope, Statement, Variable, View
+from adaptgen.program.operations import OPERATIONS, Precedence
+
+_NOT_NUMBERS = {"not", "isfinite", "index"}
+_ARITHMETIC = {"add", "mul", "neg", "abs", "square", "real"}
+
+
+def clean_up(body: list[Statement], names: Namespace) -> list[Statement]:
+    while (live := _without_unread(body, nodes.variables_read(body))) != body:
+        body = live
+    return _share(body, names)
+
+
+def _without_unread(block: list[Statement], read: set[Variable]) -> list[Statement]:
+    kept: list[Statement] = []
+    for statement in block:
+        match statement:
+            case If(body=body) | For(body=body):
+                kept.append(replace(statement, body=_without_unread(body, read)))
+            case Assign(target=View(variable=variable)) | nodes.Declare(variable):
+                if variable.scope is not Scope.LOCAL or variable in read:
+                    kept.append(statement)
+            case _:
+                kept.append(statement)
+    return kept
+
+
+def _share(block: list[Statement], names: Namespace) -> list[Statement]:
+    uses: dict[Expr, list[int]] = defaultdict(list)
+
+    def count(node: Expr, position: int) -> None:
+        uses[node].append(position)
+        if len(uses[node]) == 1:
+            # A branch may guard a division or a root, so nothing is moved out of one.
+            for arg in node.args[:1] if nodes.is_operation(node, "where") else node.args:
+                count(arg, position)
+
+    for position, statement in enumerate(block):
+        if not nodes.bank_of(statement):
+            for value in nodes.values_of(statement):
+                count(value, position)
+    written = [set(nodes.variables_written([statement])) for statement in block]
+    repeated = {
+        node
+        for node, positions in uses.items()
+        if len(positions) > 1 and _worth_a_name(node)
+        if not any(node.reads & changed for changed in written[positions[0] : positions[-1] + 1])
+    }
+    result: list[Statement] = []
+    locals_: dict[Expr, View] = {}
+
+    def rewrite(node: Expr) -> Expr:
+        if node in locals_:
+            return locals_[node]
+        if nodes.is_operation(node, "where"):
+            rewritten = node.with_args((rewrite(node.args[0]), *node.args[1:]))
+        else:
+            rewritten = node.with_args(tuple(map(rewrite, node.args)))
+        if node not in repeated:
+            return rewritten
+        local = Variable(names.fresh(_describe(rewritten)), node.shape, Scope.LOCAL).view
+        result.append(Assign(local, rewritten))
+        locals_[node] = local
+        return local
+
+    for statement in block:
+        if isinstance(statement, If | For):
+            statement = replace(statement, body=_share(statement.body, names))
+        rewritten = statement if nodes.bank_of(statement) else nodes.with_values(statement, rewrite)
+        result.append(rewritten)
+        # A value that was shared before a write is stale after it.
+        for node in [n for n in locals_ if n.reads & set(nodes.variables_written([statement]))]:
+            del locals_[node]
+    return result
+
+
+def _worth_a_name(node: Expr) -> bool:
+    if isinstance(node, nodes.Dot):
+        return True
+    if not isinstance(node, Apply) or node.operation in _NOT_NUMBERS | {"neg"}:
+        return False
+    if OPERATIONS[node.operation].precedence in (Precedence.LOGIC, Precedence.COMPARISON):
+        return False
+    # A compiler shares a single sum or product by itself, and a reader is better off without the name.
+    operands = [arg.args[0] if nodes.is_operation(arg, "neg") else arg for arg in node.args]
+    return node.operation not in _ARITHMETIC or len(operands) > 2 or any(arg.args for arg in operands)
+
+
+def _describe(node: Expr) -> str:
+    """A name such as sin_q0, or sum_x_v."""
+    words = {"add": "sum", "mul": "product", "div": "ratio", "where": "choice"}
+    operation = words.get(node.operation, node.operation) if isinstance(node, Apply) else "product"
+    views = (part for part in node.walk() if isinstance(part, View) and not part.variable.literal)
+    operands = dict.fromkeys(
+        v.variable.name + "".join(str(i) for i in v.index if isinstance(i, int)) for v in views
+    )
+    name = "_".join([operation, *list(operands)[:2]])
+    return name if len(name) <= 24 else f"{operation}_term"

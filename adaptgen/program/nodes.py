@@ -1,0 +1,416 @@
+"""Variables, expressions and statements of an array program.
+
+Arrays have at most two axes, with sizes fixed when the program is built, and broadcast as in numpy.
+There is no allocation, recursion, transposition or loop without a bound.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field, replace
+from enum import Enum, IntEnum, auto
+from functools import cached_property
+from itertools import zip_longest
+from typing import Any
+
+import numpy as np
+import sympy as sp
+from numpy.typing import NDArray
+
+from adaptgen.program.operations import OPERATIONS
+
+
+class ProgramError(Exception):
+    """A malformed program. This is a fault in adaptgen, never in a model."""
+
+
+@dataclass(frozen=True)
+class Axis:
+    """The axis along a bank's features: a name to proofs and a size to printers. It always comes last."""
+
+    name: str
+    size: int
+
+
+Dimension = int | Axis
+Shape = tuple[Dimension, ...]
+
+
+def extent(dimension: Dimension) -> int:
+    return dimension.size if isinstance(dimension, Axis) else dimension
+
+
+class Scope(Enum):
+    CONSTANT = auto()
+    LOCAL = auto()
+    ARGUMENT = auto()
+    INPUT = auto()
+    # The rest live in the controller's instance.
+    ESTIMATE = auto()
+    INTERNAL = auto()
+    TUNABLE = auto()
+    OUTPUT = auto()
+    CLOCK = auto()
+
+
+class Kind(Enum):
+    REAL = auto()
+    INDEX = auto()
+    TICKS = auto()
+
+
+class Status(IntEnum):
+    OK = 0
+    BAD_INPUT = 1
+    BAD_RESULT = 2
+
+
+@dataclass(frozen=True, eq=False)
+class Variable:
+    name: str
+    shape: Shape
+    scope: Scope
+    kind: Kind = Kind.REAL
+    note: str = ""
+    value: NDArray[np.float64] | None = None
+    """A constant's value or a field's first value. None is zero."""
+    meaning: NDArray[np.object_] | None = None
+    """A constant's exact value, to first order in SAMPLE_TIME. None is an arbitrary table."""
+    padding: float = 0.0
+    """What a bank's table holds for features that a printer adds, so that they are always zero."""
+    literal: bool = False
+    """A constant whose name says nothing, so that printers may write its numbers in place."""
+
+    @property
+    def view(self) -> View:
+        return View(self, ())
+
+    @property
+    def bank(self) -> Axis | None:
+        return self.view.bank
+
+
+SAMPLE_TIME = sp.Dummy("dt", positive=True)
+
+
+@dataclass(frozen=True)
+class Span:
+    start: int
+    stop: int
+
+
+@dataclass(frozen=True)
+class Counter:
+    """A loop's counter, plus an offset, used as an index."""
+
+    variable: Variable
+    offset: int = 0
+
+
+# None adds an axis of size one.
+Index = int | Span | Counter | None
+
+
+class Expr:
+    """An immutable value, compared by structure."""
+
+    def __init__(self, shape: Shape, args: tuple[Expr, ...], label: Any) -> None:
+        self.shape, self.args = shape, args
+        self._key = (type(self), label, args)
+        self._hash = hash(self._key)
+
+    def __hash__(self) -> int:
+        return self._hash
+
+    def __eq__(self, other: object) -> bool:
+        return self is other or (
+            isinstance(other, Expr) and self._hash == other._hash and self._key == other._key
+        )
+
+    def with_args(self, args: tuple[Expr, ...]) -> Expr:
+        return self
+
+    @property
+    def bank(self) -> Axis | None:
+        return self.shape[-1] if self.shape and isinstance(self.shape[-1], Axis) else None
+
+    @cached_property
+    def reads(self) -> frozenset[Variable]:
+        return frozenset().union(*(arg.reads for arg in self.args))
+
+    def walk(self) -> Iterator[Expr]:
+        yield self
+        for arg in self.args:
+            yield from arg.walk()
+
+    def __add__(self, other: Expr | float) -> Expr:
+        return add(self, _wrap(other))
+
+    def __sub__(self, other: Expr | float) -> Expr:
+        return add(self, -_wrap(other))
+
+    def __mul__(self, other: Expr | float) -> Expr:
+        return multiply(self, _wrap(other))
+
+    def __truediv__(self, other: Expr | float) -> Expr:
+        return Apply("div", self, _wrap(other))
+
+    def __matmul__(self, other: Expr) -> Expr:
+        return Dot(self, other)
+
+    def __neg__(self) -> Expr:
+        if isinstance(self, Number) and self.value == 0:
+            return self
+        return self.args[0] if is_operation(self, "neg") else Apply("neg", self)
+
+
+class Number(Expr):
+    def __init__(self, value: sp.Expr | float) -> None:
+        self.value = value if isinstance(value, sp.Expr) else sp.Rational(repr(value))
+        super().__init__((), (), self.value)
+
+
+class View(Expr):
+    """A variable or a part of it. Axes past the end of `index` are taken whole."""
+
+    def __init__(self, variable: Variable, index: tuple[Index, ...]) -> None:
+        self.variable, self.index = variable, index
+        axes, shape = list(variable.shape), []
+        for entry in index:
+            if entry is None:
+                shape.append(1)
+                continue
+            size = extent(axes.pop(0)) if axes else 0
+            last = entry.stop - 1 if isinstance(entry, Span) else entry if isinstance(entry, int) else 0
+            if not 0 <= last < size:
+                raise ProgramError(f"index {index} is outside {variable.name}")
+            if isinstance(entry, Span):
+                shape.append(entry.stop - entry.start)
+        super().__init__((*shape, *axes), (), (variable, index))
+
+    @cached_property
+    def reads(self) -> frozenset[Variable]:
+        return frozenset({self.variable, *(i.variable for i in self.index if isinstance(i, Counter))})
+
+    def __getitem__(self, entry: Index) -> View:
+        """Indexes the first axis that has not been indexed yet."""
+        return View(self.variable, (*self.index, entry))
+
+
+class Apply(Expr):
+    def __init__(self, operation: str, *args: Expr) -> None:
+        self.operation = operation
+        shape = broadcast(*(arg.shape for arg in args))
+        if shape and OPERATIONS[operation].scalar_only:
+            raise ProgramError(f"{operation} takes scalars only")
+        super().__init__(shape, args, operation)
+
+    def with_args(self, args: tuple[Expr, ...]) -> Expr:
+        return Apply(self.operation, *args)
+
+
+class Dot(Expr):
+    """The sum of products over the last axis of one array and the first of another."""
+
+    def __init__(self, left: Expr, right: Expr) -> None:
+        if not left.shape or left.shape[-1:] != right.shape[:1]:
+            raise ProgramError(f"cannot multiply shapes {left.shape} and {right.shape}")
+        super().__init__(left.shape[:-1] + right.shape[1:], (left, right), None)
+
+    def with_args(self, args: tuple[Expr, ...]) -> Expr:
+        return Dot(*args)
+
+
+class Reduce(Expr):
+    """All of an array's elements combined by "and" or "max"."""
+
+    def __init__(self, operation: str, array: Expr) -> None:
+        self.operation = operation
+        super().__init__((), (array,), operation)
+
+    def with_args(self, args: tuple[Expr, ...]) -> Expr:
+        return Reduce(self.operation, *args)
+
+
+class Stack(Expr):
+    """Scalars as a vector, or vectors as the rows of a matrix."""
+
+    def __init__(self, *items: Expr) -> None:
+        if len({item.shape for item in items}) != 1:
+            raise ProgramError("stacked items must have one shape")
+        super().__init__((len(items), *items[0].shape), items, None)
+
+    def with_args(self, args: tuple[Expr, ...]) -> Expr:
+        return Stack(*args)
+
+
+ZERO, ONE = Number(0), Number(1)
+
+
+def _wrap(value: Expr | float) -> Expr:
+    return value if isinstance(value, Expr) else Number(value)
+
+
+def is_operation(node: Expr, operation: str) -> bool:
+    return isinstance(node, Apply) and node.operation == operation
+
+
+def broadcast(*shapes: Shape) -> Shape:
+    result: list[Dimension] = []
+    for sizes in zip_longest(*map(reversed, shapes), fillvalue=1):
+        wide = set(sizes) - {1}
+        if len(wide) > 1:
+            raise ProgramError(f"shapes {shapes} do not broadcast")
+        result.append(wide.pop() if wide else 1)
+    return tuple(reversed(result))
+
+
+def signed(value: sp.Expr) -> Expr:
+    """A number with its sign outside, where sums and products can absorb it."""
+    return -Number(-value) if value < 0 else Number(value)
+
+
+def add(*terms: Expr) -> Expr:
+    kept = [
+        part
+        for term in terms
+        for part in (term.args if is_operation(term, "add") else (term,))
+        if part != ZERO
+    ]
+    return Apply("add", *kept) if len(kept) > 1 else kept[0] if kept else ZERO
+
+
+def multiply(*factors: Expr) -> Expr:
+    negative = sum(is_operation(factor, "neg") for factor in factors) % 2
+    unsigned = (factor.args[0] if is_operation(factor, "neg") else factor for factor in factors)
+    kept = [part for f in unsigned for part in (f.args if is_operation(f, "mul") else (f,)) if part != ONE]
+    if ZERO in kept:
+        return ZERO
+    # Scalars first, so that they are multiplied together once and not once for each element.
+    kept.sort(key=lambda factor: len(factor.shape))
+    product = Apply("mul", *kept) if len(kept) > 1 else kept[0] if kept else ONE
+    return -product if negative else product
+
+
+def every(test: Expr) -> Expr:
+    return Reduce("and", test) if test.shape else test
+
+
+@dataclass(frozen=True)
+class Comment:
+    text: str
+    starts_paragraph: bool = True
+
+
+@dataclass(frozen=True)
+class Declare:
+    """A local array that is then filled in parts."""
+
+    variable: Variable
+    zeroed: bool = False
+
+
+@dataclass(frozen=True)
+class Assign:
+    target: View
+    value: Expr
+    accumulate: bool = False
+
+
+@dataclass(frozen=True)
+class If:
+    condition: Expr
+    body: list[Statement]
+
+
+@dataclass(frozen=True)
+class For:
+    counter: Variable
+    count: Dimension | Expr
+    body: list[Statement]
+
+
+@dataclass(frozen=True)
+class Break:
+    pass
+
+
+@dataclass(frozen=True)
+class Return:
+    """Ends the step, handing the caller the instance's outputs as they stand."""
+
+    status: Status
+
+
+@dataclass(frozen=True)
+class CallStep:
+    """Runs the controller's step on the INPUT variables, from a simulation."""
+
+    status: Variable
+
+
+Statement = Comment | Declare | Assign | If | For | Break | Return | CallStep
+
+
+def values_of(statement: Statement) -> tuple[Expr, ...]:
+    """The expressions that a statement evaluates, leaving out those in its body."""
+    match statement:
+        case Assign(value=value) | If(condition=value) | For(count=Expr() as value):
+            return (value,)
+    return ()
+
+
+def with_values(statement: Statement, change: Callable[[Expr], Expr]) -> Statement:
+    match statement:
+        case Assign(value=value):
+            return replace(statement, value=change(value))
+        case If(condition=value):
+            return replace(statement, condition=change(value))
+        case For(count=Expr() as value):
+            return replace(statement, count=change(value))
+    return statement
+
+
+def walk(statements: list[Statement]) -> Iterator[Statement]:
+    for statement in statements:
+        yield statement
+        if isinstance(statement, If | For):
+            yield from walk(statement.body)
+
+
+def variables_read(statements: list[Statement]) -> set[Variable]:
+    return {variable for s in walk(statements) for value in values_of(s) for variable in value.reads}
+
+
+def variables_written(statements: list[Statement]) -> list[Variable]:
+    return [s.target.variable for s in walk(statements) if isinstance(s, Assign)]
+
+
+def bank_of(statement: Statement) -> Axis | None:
+    """The bank axis along which a statement works, if there is one."""
+    if not isinstance(statement, Assign):
+        return None
+    return next((v.bank for v in (statement.target.variable, *statement.value.reads) if v.bank), None)
+
+
+@dataclass(frozen=True)
+class Function:
+    name: str
+    parameters: list[Variable]
+    body: list[Statement]
+
+
+@dataclass(frozen=True)
+class Program:
+    """A controller with its one function, `step`, or a simulation that calls it."""
+
+    name: str
+    fields: list[Variable]
+    """The controller's inputs and the members of its instance."""
+    constants: list[Variable]
+    functions: list[Function]
+    names: frozenset[str] = field(default_factory=frozenset)
+    """Identifiers in use, for printers that need more."""
+
+    def scope(self, scope: Scope) -> list[Variable]:
+        return [variable for variable in self.fields if variable.scope is scope]

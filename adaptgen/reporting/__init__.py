@@ -1,0 +1,1 @@
+"""Derivations, verdicts and simulations as text, LaTeX and plots."""

@@ -1,0 +1,204 @@
+"""A design's derivation, step by step, as plain text or LaTeX."""
+
+import re
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+
+import sympy as sp
+from sympy.printing.latex import LatexPrinter
+
+from adaptgen.algebra.exact import Cells, cells_of, map_cells, symbols_in
+from adaptgen.algebra.text import SumOver, as_written, equations, is_long, text
+from adaptgen.design.design import Design
+from adaptgen.design.speed_gradient import Derivation
+from adaptgen.model.declarations import Adaptation, Declaration, Role
+from adaptgen.program.names import identifier
+
+# How the left side of an equation is written, in text and in LaTeX.
+_VALUE = ("{}", "{}")
+_RATE = ("d({})/dt", r"\frac{{d}}{{dt}}\,{}")
+_GRADIENT = ("g({})", r"g\left({}\right)")
+
+_LATEX_TEXT = {
+    "\\": r"\textbackslash{}",
+    "~": r"\textasciitilde{}",
+    "^": r"\textasciicircum{}",
+    "|": r"\textbar{}",
+}
+_LATEX_NAME = re.compile(r"\\(d+ot|hat|bar|tilde)\{\\?[A-Za-z]+\}")
+
+
+@dataclass
+class _Section:
+    title: str
+    lines: list[tuple[tuple[str, str], sp.Expr, sp.Expr] | str] = field(default_factory=list)
+    """Equations, and remarks."""
+
+    def add(self, left: tuple[str, str], symbols: Cells, values: Cells | Mapping[sp.Symbol, sp.Expr]) -> None:
+        cells = map_cells(values.get, symbols) if isinstance(values, Mapping) else values
+        self.lines += [item if isinstance(item, str) else (left, *item) for item in equations(symbols, cells)]
+
+
+class DerivationText:
+    """Prints as text, or as LaTeX if it was made with `latex=True`. `law` maps each estimate to its rate."""
+
+    def __init__(self, design: Design, latex: bool = False) -> None:
+        self.design, self._latex = design, latex
+
+    @property
+    def law(self) -> dict[sp.Symbol, sp.Expr]:
+        """dθ̂/dt in the model's own symbols. For a bank, it is the vector that multiplies the features."""
+        rates = {}
+        for derivation in self.design.controller.derivations:
+            for adaptation in derivation.adaptations:
+                rates |= _rates(derivation, adaptation)
+        for definition in reversed(self.design.controller.definitions):
+            rates = {symbol: rate.xreplace(definition.pairs()) for symbol, rate in rates.items()}
+        return rates
+
+    def __str__(self) -> str:
+        return self.latex() if self._latex else self.text()
+
+    __repr__ = __str__
+
+    def text(self) -> str:
+        lines = []
+        for section in _sections(self.design):
+            lines += ["", section.title]
+            for line in section.lines:
+                lines.append(
+                    "  "
+                    + (
+                        line
+                        if isinstance(line, str)
+                        else f"{line[0][0].format(text(line[1]))} = {text(line[2])}"
+                    )
+                )
+        return "\n".join(lines[1:])
+
+    def latex(self) -> str:
+        """A fragment for a document that loads amsmath."""
+        printer = _Latex()
+        lines = []
+        for section in _sections(self.design):
+            lines.append(rf"\paragraph{{{_escaped(section.title)}}}")
+            for line in section.lines:
+                if isinstance(line, str) or is_long(line[2]):
+                    lines.append(_escaped(line if isinstance(line, str) else "(too long to show)") + "\n")
+                else:
+                    left, right = (printer.doprint(as_written(side)) for side in line[1:])
+                    lines.append(rf"\[ {line[0][1].format(left)} = {right} \]")
+        return "\n".join(lines)
+
+
+def _rates(derivation: Derivation, adaptation: Adaptation) -> dict[sp.Symbol, sp.Expr]:
+    gradient = cells_of([derivation.gradient[symbol] for symbol in adaptation.symbols])
+    gain = adaptation.geometry.matrix(len(gradient))
+    return dict(
+        zip(adaptation.symbols, -gain * gradient if gain.ndim == 1 else -gain @ gradient, strict=True)
+    )
+
+
+def _sections(design: Design) -> Iterator[_Section]:
+    model, controller = design.model, design.controller
+    for title, role in (("Plant", Role.STATE), ("Internal states", Role.INTERNAL)):
+        if model.declared(role):
+            section = _Section(title)
+            for each in model.declared(role):
+                section.add(_RATE, each.symbols, controller.system.dynamics)
+            yield section
+    errors = {derivation.error.name for derivation in controller.derivations}
+    signals = {derivation.signal.name for derivation in controller.derivations if derivation.signal}
+    if errors:
+        section = _Section("Lyapunov function")
+        for derivation in controller.derivations:
+            section.add(_VALUE, derivation.error.symbols, derivation.error.values)
+            section.lines.append((_VALUE, sp.Symbol("Q"), derivation.function))
+        yield section
+    if controller.feedback or controller.outputs:
+        section = _Section("Control" if controller.feedback else "Outputs")
+        for definition in controller.definitions:
+            if definition.name not in errors | signals:
+                section.add(_VALUE, definition.symbols, definition.values)
+        for each in model.declared(Role.CONTROL, Role.OUTPUT):
+            section.add(_VALUE, each.symbols, controller.feedback | controller.outputs)
+        yield section
+    for derivation in controller.derivations:
+        yield _gradient(derivation)
+        yield _update(design, derivation)
+    yield _sampled(design)
+
+
+def _gradient(derivation: Derivation) -> _Section:
+    section = _Section("Speed gradient: g is the slope of dQ/dt in each estimate")
+    if derivation.signal:
+        section.add(_VALUE, derivation.signal.symbols, derivation.signal.values)
+    full = {symbol: derivation.factors[symbol] * value for symbol, value in derivation.gradient.items()}
+    for adaptation in derivation.adaptations:
+        for estimate in adaptation.estimates:
+            section.add(_GRADIENT, estimate.symbols, full)
+    if derivation.at_estimates:
+        section.lines.append(
+            "dQ/dt is not linear in the estimates, so g is taken with each unknown at its estimate."
+        )
+    if factors := [
+        text(factor) for factor in dict.fromkeys(derivation.factors.values()) if symbols_in(factor)
+    ]:
+        section.lines.append(f"The unknown positive factor {', '.join(factors)} is absorbed into the gain.")
+    return section
+
+
+def _update(design: Design, derivation: Derivation) -> _Section:
+    section = _Section("Update law: -gain times g")
+    for adaptation in derivation.adaptations:
+        rates = _rates(derivation, adaptation)
+        for estimate in adaptation.estimates:
+            if estimate.features:
+                _bank_update(design, section, estimate, rates)
+            else:
+                section.add(_RATE, estimate.symbols, rates)
+    return section
+
+
+def _bank_update(
+    design: Design, section: _Section, estimate: Declaration, rates: dict[sp.Symbol, sp.Expr]
+) -> None:
+    def weight(symbol: sp.Symbol) -> sp.Symbol:
+        return sp.Symbol(f"weight{symbol.name.removeprefix(estimate.name)}[k]")
+
+    feature, weights = sp.Symbol("feature[k]"), map_cells(weight, estimate.symbols)
+    arguments = ", ".join(map(text, design.controller.bank_arguments[estimate][:8]))
+    section.lines.append(f"With the features {estimate.features} of ({arguments}):")
+    section.add(_VALUE, estimate.symbols, map_cells(lambda each: SumOver(each * feature), weights))
+    section.add(_RATE, weights, map_cells(lambda symbol: rates[symbol] * feature, estimate.symbols))
+
+
+def _sampled(design: Design) -> _Section:
+    steps = ["Read the sample; if it is not finite, hold the outputs and change nothing."]
+    if design.model.adaptations:
+        steps.append("Add dt times its rate to each estimate.")
+    if design.step.results:
+        steps.append("Compute the outputs from the new estimates.")
+    for group in design.controller.internals:
+        steps.append(f"{', '.join(member.name for member in group.members)}: {group.method}.")
+    numbered = [f"{number}. {step}" for number, step in enumerate(steps, 1)]
+    return _Section(f"Sampled law, with dt = {float(design.model.dt):g} s", [*numbered])
+
+
+def _escaped(words: str) -> str:
+    return re.sub(r"[\\~^|{}$&#%_]", lambda found: _LATEX_TEXT.get(found[0], "\\" + found[0]), words)
+
+
+class _Latex(LatexPrinter):
+    def _print_Symbol(self, symbol: sp.Symbol, style: str = "plain") -> str:
+        name = re.sub(r"(\[\w+\])+$", "", symbol.name)
+        indices = re.findall(r"\[(\w+)\]", symbol.name[len(name) :])
+        # Only an accent on a letter passes as LaTeX. Any other name is spelled in letters first.
+        if not _LATEX_NAME.fullmatch(name):
+            spelled = re.sub(r"_(hat|dot|ddot|bar|tilde)\b", r"\1", identifier(name).strip("_"))
+            name = super()._print_Symbol(sp.Symbol(spelled))
+            name = rf"\mathrm{{{name}}}" if re.fullmatch(r"[a-z]{3,}", name) else name
+        return f"{{{name}}}_{{{','.join(indices)}}}" if indices else name
+
+    def _print_SumOver(self, node: SumOver) -> str:
+        return rf"\sum_k {self._print(node.args[0])}"

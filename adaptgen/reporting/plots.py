@@ -1,0 +1,126 @@
+"""A simulation as one figure: tracking, error, control and learning, over a shared time axis."""
+
+from pathlib import Path
+
+import numpy as np
+
+from adaptgen.algebra.exact import symbols_in
+from adaptgen.algebra.symbols import element_name
+from adaptgen.design.design import Design
+from adaptgen.errors import AdaptgenError
+from adaptgen.files import SIGNATURE, replacing
+from adaptgen.model.declarations import Declaration, Role
+from adaptgen.running.results import Array, Simulation
+
+_METADATA_KEY = {".png": "Software", ".svg": "Creator", ".pdf": "Creator"}
+_BUCKETS = 2000
+_MOST_CURVES = 24
+_MOST_LABELS = 12
+
+# A label, the values, the line style, and a key that gives curves that belong together one colour.
+_Curve = tuple[str, Array, str, object]
+
+
+def require_plot_format(path: Path) -> None:
+    if path.suffix.lower() not in _METADATA_KEY:
+        raise AdaptgenError(f"cannot tell a plot format from the name {path}", "end it in .png, .svg or .pdf")
+
+
+def write_plot(design: Design, result: Simulation, path: Path) -> None:
+    from matplotlib.figure import Figure  # slow to import, and most commands never get here
+
+    panels = {title: curves[:_MOST_CURVES] for title, curves in _panels(design, result).items() if curves}
+    figure = Figure(figsize=(10, 1 + 2 * len(panels)), layout="constrained")
+    ending = f"\n{result.divergence.message}" if result.divergence else ""
+    figure.suptitle(f"{design.model.name}: {result.scenario}{ending}", parse_math=False, wrap=True)
+    column = figure.subplots(len(panels), sharex=True, squeeze=False)[:, 0]
+    for axes, (title, curves) in zip(column, panels.items(), strict=True):
+        colours: dict[object, str] = {}
+        lines = [
+            axes.plot(
+                *_envelope(result.time, values),
+                style,
+                color=colours.setdefault(key, f"C{len(colours)}"),
+                lw=1.2,
+            )[0]
+            for _, values, style, key in curves
+        ]
+        labels = [label for label, *_ in curves[:_MOST_LABELS]]
+        legend = axes.legend(
+            lines[:_MOST_LABELS],
+            labels,
+            loc="upper left",
+            bbox_to_anchor=(1, 1),
+            frameon=False,
+            fontsize=8,
+            ncols=1 + (len(labels) > 8),
+        )
+        for label in legend.get_texts():
+            label.set_parse_math(False)
+        axes.set_ylabel(title)
+        axes.grid(alpha=0.3)
+        axes.margins(x=0)
+        if result.divergence:
+            axes.set_yscale("symlog")
+    column[-1].set_xlabel("time (s)")
+    with replacing(path) as file:
+        suffix = path.suffix.lower()
+        figure.savefig(file, format=suffix[1:], dpi=120, metadata={_METADATA_KEY[suffix]: SIGNATURE})
+
+
+def _panels(design: Design, result: Simulation) -> dict[str, list[_Curve]]:
+    model = design.model
+    # A reference is drawn in the colour of the state that it is compared with.
+    partner = {
+        symbol: state
+        for derivation in design.controller.derivations
+        for state, value in derivation.coordinates.replaced.items()
+        for symbol in symbols_in(value)
+        if len(value.free_symbols) == 2
+    }
+
+    def curves(declarations: list[Declaration], style: str = "-") -> list[_Curve]:
+        return [
+            (
+                element_name(each.name, at),
+                result[each.name][(slice(None), *at)],
+                style,
+                partner.get(each.symbols[at], each.symbols[at]),
+            )
+            for each in declarations
+            if each.name in result.signals
+            for at in np.ndindex(each.shape)
+        ]
+
+    estimates = model.declared(Role.ESTIMATE)
+    for each in estimates:
+        if each.ideal is not None:
+            partner |= zip(each.ideal.flat, each.symbols.flat, strict=True)
+    inputs = [each for each in model.declared(Role.INPUT) if not each.derivative_of]
+    return {
+        "states": [
+            *curves(model.declared(Role.STATE)),
+            *curves(model.declared(Role.INTERNAL), "--"),
+            *curves(inputs, ":"),
+        ],
+        "errors": [(name, values, "-", name) for name, values in result.errors.items()],
+        "controls": curves(model.declared(Role.CONTROL)),
+        "estimates": curves([each for each in estimates if not each.features]),
+        "learned functions": curves([each for each in estimates if each.features])
+        + curves(model.declared(Role.UNKNOWN_FUNCTION), "--"),
+        "outputs": curves(model.declared(Role.OUTPUT)),
+    }
+
+
+def _envelope(time: Array, values: Array) -> tuple[Array, Array]:
+    """The lowest and highest sample of each short stretch, so that no spike is lost from a long run."""
+    size = len(time) // _BUCKETS
+    if size < 3:
+        return time, values
+    buckets = np.pad(values, (0, -len(values) % size), mode="edge").reshape(-1, size)
+    extremes = (
+        np.column_stack([buckets.argmin(axis=1), buckets.argmax(axis=1)])
+        + size * np.arange(len(buckets))[:, None]
+    )
+    keep = np.union1d(extremes, [0, len(time) - 1])
+    return time[keep], values[keep]

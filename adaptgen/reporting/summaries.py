@@ -1,0 +1,71 @@
+"""Verdicts and simulation results as text for a terminal or a banner."""
+
+import textwrap
+from collections.abc import Iterator
+
+import numpy as np
+
+from adaptgen import __version__
+from adaptgen.algebra.symbols import element_name
+from adaptgen.design.design import fingerprint
+from adaptgen.files import SIGNATURE
+from adaptgen.model.model import Model
+from adaptgen.running.results import Simulation
+from adaptgen.verification.verdicts import Verdict, Verification
+
+_WIDTH = 100
+_ELEMENTS_SHOWN = 12
+
+
+def banner(model: Model, verification: Verification, precision: str) -> list[str]:
+    """Names and verdicts only: a claim's detail may hold true values, which the controller must not."""
+    lines = [f"{SIGNATURE} {__version__}. Do not edit: change the model and generate again.", ""]
+    lines += [model.description] if model.description else []
+    lines += [f"Model {model.name}, hash {fingerprint(model)}, in {precision}.", ""]
+    if not verification.claims:
+        return [*lines, "The model has no Lyapunov function, so nothing is claimed about it."]
+    lines.append("Claims about the continuous-time law (`adaptgen verify` gives each in full):")
+    for verdict in Verdict:
+        if names := [claim.name for claim in verification.claims if claim.verdict is verdict]:
+            lines.append(
+                f"  {verdict.upper() if verdict is Verdict.REFUTED else verdict}: {', '.join(names)}"
+            )
+    return lines
+
+
+def claim_lines(verification: Verification) -> Iterator[tuple[Verdict, str]]:
+    """Each claim's verdict, and the text that follows it in a column of its own."""
+    indent = " " * 13
+    for claim in verification.claims:
+        paragraphs = [f"{claim.name}: {claim.detail}"]
+        if claim.counterexample:
+            pairs = [f"{name} = {value:.6g}" for name, value in claim.counterexample.items()]
+            paragraphs.append(
+                "fails at "
+                + ", ".join(pairs[: 2 * _ELEMENTS_SHOWN])
+                + ", ..." * (len(pairs) > 2 * _ELEMENTS_SHOWN)
+            )
+        lines = (
+            line
+            for each in paragraphs
+            for line in textwrap.wrap(each, _WIDTH - len(indent), break_long_words=False)
+        )
+        yield claim.verdict, f"\n{indent}".join(lines)
+
+
+def simulation_table(result: Simulation) -> str:
+    rows = [("", "final", "peak", "rms")]
+    for name, final in result.final.items():
+        columns = [np.asarray(table[name]) for table in (result.final, result.peak, result.rms)]
+        indices = list(np.ndindex(np.shape(final)))
+        rows += [
+            (element_name(name, at), *(f"{c[at]:.6g}" for c in columns)) for at in indices[:_ELEMENTS_SHOWN]
+        ]  # type: ignore[misc]
+        if len(indices) > _ELEMENTS_SHOWN:
+            rows.append((f"({len(indices) - _ELEMENTS_SHOWN} more)", "", "", ""))
+    width = max(len(row[0]) for row in rows)
+    target = "C" if result.backend == "c" else "numpy"
+    title = (
+        f"Scenario {result.scenario}: {result.steps:,} steps of the generated {target} in {result.precision}"
+    )
+    return "\n".join([title, *(f"  {name:{width}}{a:>14}{b:>14}{c:>14}".rstrip() for name, a, b, c in rows)])

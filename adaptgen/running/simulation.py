@@ -1,0 +1,187 @@
+"""Running a scenario in chunks, so that progress shows, Ctrl-C works and memory stays bounded."""
+
+import logging
+import math
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from adaptgen import limits
+from adaptgen.algebra.exact import read_number
+from adaptgen.backends.printer import Precision
+from adaptgen.design.closed_loop import MOST_SUBSTEPS, ClosedLoop, closed_loop
+from adaptgen.design.design import Design
+from adaptgen.errors import AdaptgenError, ModelError
+from adaptgen.model.declarations import Role, Scenario
+from adaptgen.model.model import Model
+from adaptgen.program.nodes import Status
+from adaptgen.running.compiler import NoCompilerError, find_compiler
+from adaptgen.running.engines import Run, start_c, start_numpy
+from adaptgen.running.results import Array, Divergence, Simulation, column_names
+
+log = logging.getLogger("adaptgen")
+
+Progress = Callable[[int, int], None]
+"""Called with the samples done and the samples in all."""
+
+# A signal has diverged once it is this large, or a million times the largest number that the run starts with.
+_DIVERGED = 1e12
+_KEPT_NUMBERS = 2**24
+
+
+def choose_scenario(model: Model, name: str | None, seconds: float | None) -> Scenario:
+    if name is not None and name not in model.scenarios:
+        remedy = (
+            f"choose from: {', '.join(model.scenarios)}" if model.scenarios else "declare it with m.scenario"
+        )
+        raise AdaptgenError(f"{model.name} has no scenario {name!r}", remedy)
+    if not model.scenarios and seconds is None:
+        raise ModelError(
+            f"{model.name} has no scenario",
+            'add m.scenario("name", seconds=10), or give --seconds',
+            model.place,
+        )
+    scenarios = model.scenarios or {"default": Scenario("default", model.dt, model.place)}
+    scenario = scenarios[name or next(iter(scenarios))]
+    if seconds is not None:
+        if not 0 < seconds < math.inf:
+            raise AdaptgenError(f"cannot simulate for {seconds} seconds", "give a positive number")
+        scenario = replace(scenario, seconds=read_number(seconds, "seconds"))
+    if scenario.seconds / model.dt > limits.STEPS:
+        raise AdaptgenError(
+            f"the run would take {float(scenario.seconds / model.dt):.3g} steps, and the limit is {limits.STEPS:,}",
+            "simulate for fewer seconds",
+            scenario.place if seconds is None else None,
+        )
+    return scenario
+
+
+class Simulator:
+    """One scenario, compiled and ready to run once."""
+
+    def __init__(self, design: Design, scenario: Scenario, backend: str | None, precision: Precision) -> None:
+        self.model, self.scenario, self.precision = design.model, scenario, precision
+        self.loop: ClosedLoop = closed_loop(design, scenario)
+        self.columns = column_names(self.loop.signals)
+        self.samples = max(1, int((scenario.seconds / self.model.dt).round())) + 1
+        self.backend, self._run = self._start(design, backend)
+        self.divergence: Divergence | None = None
+
+    def _start(self, design: Design, backend: str | None) -> tuple[str, Run]:
+        if backend != "numpy":
+            try:
+                return "c", start_c(design, self.loop, self.precision, find_compiler())
+            except NoCompilerError as error:
+                if backend == "c":
+                    raise
+                log.warning(f"{error.cause}, so the numpy target is simulated instead")
+        return "numpy", start_numpy(design, self.loop, self.precision)
+
+    def run(
+        self, progress: Progress | None = None, save: Callable[[Array], None] | None = None
+    ) -> Simulation:
+        named = 1 + len(self.columns)
+        width = named + len(self.loop.errors)
+        stride, done, kept = 1, 0, np.empty((min(self.samples, max(_KEPT_NUMBERS // width, 2)), width))
+        final, peak, squares = np.full(width, np.nan), np.zeros(width), np.zeros(width)
+        for chunk in self._chunks():
+            if not len(chunk):
+                break
+            # Thinned only when full, so that a run that ends early keeps every sample that it can.
+            while math.ceil((done + len(chunk)) / stride) > len(kept):
+                kept[: (len(kept) + 1) // 2] = kept[::2].copy()
+                stride *= 2
+            wanted, first = chunk[-done % stride :: stride], math.ceil(done / stride)
+            kept[first : first + len(wanted)] = wanted
+            by_column = np.ascontiguousarray(chunk.T)
+            final, peak = chunk[-1], np.maximum(peak, np.abs(by_column).max(axis=1))
+            squares += np.square(by_column).sum(axis=1)
+            done += len(chunk)
+            if save:
+                save(chunk[:, :named])
+            if progress:
+                progress(done, self.samples)
+        kept = kept[: math.ceil(done / stride)]
+
+        def by_name(table: Array) -> dict[str, Array]:
+            ends = np.cumsum([1, *(each.symbols.size for each in self.loop.signals)])
+            return {
+                each.name: table[..., start:stop].reshape(table.shape[:-1] + each.shape)
+                for each, start, stop in zip(self.loop.signals, ends, ends[1:], strict=False)
+            }
+
+        def summary(row: Array) -> dict[str, Any]:
+            return {name: values.tolist() for name, values in by_name(row).items()} if done else {}
+
+        return Simulation(
+            scenario=self.scenario.name,
+            backend=self.backend,
+            precision=self.precision.value,
+            steps=max(done - 1, 0),
+            time=kept[:, 0],
+            signals=by_name(kept),
+            errors=dict(zip(map(str, self.loop.errors), kept[:, named:].T, strict=True)),
+            stride=stride,
+            final=summary(final),
+            peak=summary(peak),
+            rms=summary(np.sqrt(squares / max(done, 1))),
+            divergence=self.divergence,
+        )
+
+    def _chunks(self) -> Iterator[Array]:
+        """Rows of time, signals and errors, up to the end of the run or its divergence."""
+        loop, dt, delay = self.loop, self.model.dt, self.scenario.delay
+        random = np.random.RandomState(self.scenario.seed)
+        record = np.zeros((loop.rows, len(self.columns) + len(loop.errors) + 2))
+        applied = np.zeros((loop.rows + 1 + delay, max(1, len(self.model.symbols(Role.CONTROL)))))
+        noise, plant, substeps = np.zeros((loop.rows, max(1, loop.noise.size))), loop.plant.copy(), np.ones(1)
+        bound = np.array([min(1e150, max([_DIVERGED, *(1e6 * np.abs([*loop.plant, *loop.settings]))]))])
+        inaccurate = None
+        for start in range(0, self.samples, loop.rows):
+            count = min(loop.rows, self.samples - start)
+            ticks = np.arange(start, start + count, dtype=float)
+            times = ticks / float(1 / dt) if (1 / dt).is_Integer else ticks * float(dt)
+            if loop.noise.size:
+                noise[:count] = loop.noise * random.standard_normal((count, loop.noise.size))
+            self._run(count, bound, times, loop.settings, noise, plant, substeps, applied, record)
+            applied[: 1 + delay] = applied[count : count + 1 + delay]
+            rows, status, error = record[:count, :-2], record[:count, -2], record[:count, -1]
+            good = count
+            if status.any() or not np.abs(rows).max() <= bound:
+                good = int(np.argmax((status != 0) | ~(np.abs(rows) <= bound).all(axis=1)))
+            if inaccurate is None and not loop.switched and not (error[:good] <= 100).all():
+                inaccurate = times[np.argmin(error[:good] <= 100)]
+            yield np.column_stack([times[:good], rows[:good]])
+            if good < count:
+                self.divergence = self._explain(
+                    times[good], rows[good], Status(int(status[good])), bound[0], inaccurate
+                )
+                return
+        if inaccurate is not None:
+            log.warning(
+                f"at t = {inaccurate:g} s, {MOST_SUBSTEPS} substeps did not integrate the plant accurately"
+            )
+
+    def _explain(
+        self, time: float, row: Array, status: Status, bound: float, inaccurate: float | None
+    ) -> Divergence:
+        names = [*self.columns, *map(str, self.loop.errors)]
+        if (beyond := np.flatnonzero(~(np.abs(row) <= bound))).size:
+            signal, value = names[beyond[0]], row[beyond[0]]
+            what = f"{signal} is not a number" if np.isnan(value) else f"{signal} reached {value:.3g}"
+        else:
+            results = self.model.declared(Role.CONTROL, Role.ESTIMATE, Role.INTERNAL, Role.OUTPUT)
+            signal = ", ".join(each.name for each in results)
+            states = ", ".join(
+                f"{name} = {value:.4g}"
+                for name, value in list(zip(names, row, strict=True))[: min(self.loop.plant.size, 6)]
+            )
+            what = (
+                f"the step returned {status.name}, because one of {signal} is not finite"
+                + f" at {states}" * bool(states)
+            )
+        if inaccurate is not None:
+            what += f" (from t = {inaccurate:g} s the plant was too fast to integrate accurately)"
+        return Divergence(float(time), signal, f"diverged at t = {time:g} s: {what}")

@@ -1,0 +1,1 @@
+"""From sympy's scalar expressions to derivatives and to array-program expressions."""

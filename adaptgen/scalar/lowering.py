@@ -1,0 +1,338 @@
+"""From arrays of scalar sympy expressions to whole-array program expressions.
+
+sympy has multiplied the user's matrices out. This finds them again: cells of the same build become one
+elementwise expression, sums of like terms become products of arrays, and the rest is stacked.
+"""
+
+from collections import defaultdict
+from collections.abc import Hashable, Iterable
+from functools import reduce
+
+import numpy as np
+import sympy as sp
+
+from adaptgen.algebra.exact import Cells, cells_of, map_cells, symbols_in
+from adaptgen.program.builder import Builder
+from adaptgen.program.nodes import (
+    ONE,
+    Apply,
+    Expr,
+    Span,
+    Stack,
+    Variable,
+    View,
+    add,
+    is_operation,
+    multiply,
+    signed,
+)
+from adaptgen.program.operations import BY_SYMPY_CLASS, OPERATIONS
+
+_SHORTEST_DOT = 4  # a shorter sum reads better written out
+_MAX_UNROLLED_POWER = 16
+
+# For each cell, in row-major order, its terms or factors of one build.
+_Group = list[list[sp.Expr]]
+
+
+class Lowering:
+    def __init__(self, builder: Builder) -> None:
+        self.builder = builder
+        self._elements: dict[sp.Symbol, tuple[Variable, tuple[int, ...]]] = {}
+        self._done: dict[Hashable, Expr] = {}
+        self._builds: dict[sp.Basic, int] = {}
+        self._build_numbers: dict[Hashable, int] = {}
+        self._constants: dict[Hashable, View] = {}
+        self._name = ""
+
+    def bind(self, symbols: Cells, view: View) -> None:
+        """From here on, the symbols stand for the elements of this variable."""
+        for index in np.ndindex(symbols.shape):
+            self._elements[symbols[index]] = (view.variable, index)
+        self._builds.clear()
+
+    def define(self, name: str, symbols: Cells, values: Cells) -> View:
+        """Computes values into a local, for which the symbols then stand."""
+        local = self.let(name, values)
+        self.bind(symbols, local)
+        return local
+
+    def let(self, name: str, values: Cells) -> View:
+        return self.builder.let(name, self.lower(name, values), values.shape)
+
+    def lower(self, name: str, values: Cells) -> Expr:
+        """An expression that broadcasts to the values. Constants and locals that it needs take their name."""
+        self._name = name
+        self._done.clear()
+        return self._array(values)
+
+    def _array(self, cells: Cells) -> Expr:
+        key = (cells.shape, *cells.flat)
+        if key not in self._done:
+            self._done[key] = self._whole(cells) or Stack(
+                *(self._full(cells[i, ...]) for i in range(len(cells)))
+            )
+        return self._done[key]
+
+    def _scalar(self, value: sp.Basic) -> Expr:
+        return self._array(cells_of(value))
+
+    def _full(self, cells: Cells) -> Expr:
+        value = self._array(cells)
+        return (
+            value
+            if value.shape == cells.shape
+            else self.builder.let(f"{self._name}_part", value, cells.shape)
+        )
+
+    def _whole(self, cells: Cells) -> Expr | None:
+        first = cells.flat[0]
+        if first.is_Symbol and (view := self._view(cells)):
+            return view
+        if cells.ndim and _same_along(cells, 0):
+            return self._array(cells[0, ...])
+        if cells.ndim == 2 and _same_along(cells, 1):
+            column = self.builder.stored(f"{self._name}_column", self._array(cells[:, 0]))
+            return column[Span(0, len(cells))][None]
+        if all(cell.is_number for cell in cells.flat):
+            return self._numbers(cells)
+        if any(cell.is_Add for cell in cells.flat):
+            return self._sum(cells)
+        if any(cell.is_Mul for cell in cells.flat):
+            return self._product(cells)
+        if not first.args or any(
+            cell.func is not first.func or len(cell.args) != len(first.args) for cell in cells.flat
+        ):
+            return None
+        if first.is_Pow:
+            return self._power(cells)
+        if isinstance(first, sp.Piecewise):
+            return None if cells.ndim else self._pieces(first)
+        operation = BY_SYMPY_CLASS[first.func]
+        args = [self._array(_argument(cells, position)) for position in range(len(first.args))]
+        if operation in ("max", "min"):
+            return reduce(lambda a, b: Apply(operation, a, b), args)
+        return None if cells.ndim and OPERATIONS[operation].scalar_only else Apply(operation, *args)
+
+    def _numbers(self, cells: Cells) -> Expr:
+        if not cells.ndim:
+            return signed(cells.item())
+        key = (cells.shape, *cells.flat)
+        if key not in self._constants:
+            kind = "matrix" if cells.ndim == 2 else "vector"
+            self._constants[key] = self.builder.constant(f"{self._name}_{kind}", cells)
+        return self._constants[key]
+
+    def _view(self, cells: Cells) -> View | None:
+        """The part of one variable that the cells are, if they are one."""
+        variable, origin = self._elements[cells.flat[0]]
+        # The cells may run along the variable's last axes, or down one column of a matrix.
+        for axes in (range(len(origin) - cells.ndim, len(origin)), range(cells.ndim)):
+            if cells.ndim > len(origin):
+                break
+            step = dict(zip(axes, range(cells.ndim), strict=True))
+            if all(
+                self._elements.get(cells[index])
+                == (variable, tuple(o + index[step[a]] if a in step else o for a, o in enumerate(origin)))
+                for index in np.ndindex(cells.shape)
+            ):
+                spans = [Span(o, o + cells.shape[step[a]]) if a in step else o for a, o in enumerate(origin)]
+                while spans and spans[-1] == Span(0, variable.shape[len(spans) - 1]):  # type: ignore[arg-type]
+                    spans.pop()
+                return View(variable, tuple(spans))
+        return None
+
+    def _pieces(self, node: sp.Piecewise) -> Expr:
+        *guarded, (default, _) = node.args
+        result = self._scalar(default)
+        for value, condition in reversed(guarded):
+            result = Apply("where", self._scalar(condition), self._scalar(value), result)
+        return result
+
+    def _power(self, cells: Cells) -> Expr:
+        base, exponents = self._array(_argument(cells, 0)), _argument(cells, 1)
+        exponent = exponents.flat[0]
+        if len(set(exponents.flat)) > 1 or not exponent.is_Rational or exponent.q > 2:
+            return Apply("pow", base, self._array(exponents))
+        if abs(exponent) > _MAX_UNROLLED_POWER:
+            return Apply("pow", base, signed(exponent))
+        whole, half = divmod(abs(exponent), 1)
+        value = multiply(_whole_power(base, int(whole)), Apply("sqrt", base) if half else ONE)
+        return ONE / value if exponent < 0 else value
+
+    def _product(self, cells: Cells) -> Expr | None:
+        factors = self._factors(cells)
+        if cells.ndim and all(cell.is_number for factor in factors[:-1] for cell in factor.flat):
+            return None
+        above: list[Cells] = []
+        below: list[Cells] = []
+        for factor in factors:
+            if all(cell.is_Pow and cell.exp.is_Rational and cell.exp < 0 for cell in factor.flat):
+                below.append(map_cells(lambda cell: 1 / cell, factor))
+            else:
+                above.append(factor)
+        numerator = multiply(*map(self._array, above))
+        if not below:
+            return numerator
+        denominator = multiply(*map(self._array, below))
+        top = sp.Mul(*(factor.flat[0] for factor in above))
+        if any(_vanish_together(top, factor.flat[0]) for factor in below):
+            return Apply("ratio_or_zero", numerator, denominator)
+        return numerator / denominator
+
+    def _factors(self, cells: Cells) -> list[Cells]:
+        """Arrays whose product is the cells: the coefficients, factors of one build each, and the rest."""
+        split = [sp.sift(sp.Mul.make_args(cell), lambda f: f.is_number, binary=True) for cell in cells.flat]
+        factors = [cells_of([sp.Mul(*numbers) for numbers, _ in split], cells.shape)]
+        rest: _Group = [[] for _ in split]
+        for group in self._grouped(others for _, others in split):
+            shared = min(map(len, group))
+            factors += [cells_of([own[k] for own in group], cells.shape) for k in range(shared)]
+            for left, own in zip(rest, group, strict=True):
+                left += own[shared:]
+        return [*factors, cells_of([sp.Mul(*left) for left in rest], cells.shape)]
+
+    def _sum(self, cells: Cells) -> Expr | None:
+        parts: list[Expr] = []
+        rest: _Group = [[] for _ in range(cells.size)]
+        terms = ([term for term in sp.Add.make_args(cell) if term != 0] for cell in cells.flat)
+        for group in self._grouped(terms):
+            if part := self._like_terms(group, cells.shape):
+                parts.append(part)
+            else:
+                for left, own in zip(rest, group, strict=True):
+                    left += own
+        if not cells.ndim:
+            parts[:0] = map(self._scalar, rest[0])
+        elif any(rest):
+            if not parts or cells.size < _SHORTEST_DOT:
+                return None
+            others = cells_of([sp.Add(*left) for left in rest], cells.shape)
+            parts.append(self.builder.stored(f"{self._name}_terms", self._array(others)))
+        # a - b reads better than -b + a.
+        lead = next((part for part in parts if not is_operation(part, "neg")), parts[0])
+        parts.remove(lead)
+        return add(lead, *parts)
+
+    def _like_terms(self, group: _Group, shape: tuple[int, ...]) -> Expr | None:
+        """One expression for terms of one build, such as every c·x[j] or every K[i][j]·x[j]."""
+        counts = {len(own) for own in group}
+        bodies = list(dict.fromkeys(_without_number(term) for own in group for term in own))
+        if not shape and counts < set(range(_SHORTEST_DOT)):
+            return None
+        if len(bodies) == 1 and 0 in counts and 2 * sum(map(len, group)) <= len(group):
+            return None  # mostly zeros
+        if counts == {1} or (counts == {0, 1} and len(bodies) == 1):
+            cells = cells_of([sp.Add(*own) for own in group], shape)
+            if len(bodies) == 1:
+                return self._array(map_cells(lambda cell: cell / bodies[0], cells)) * self._scalar(bodies[0])
+            if not bodies[0].is_Symbol or self._view(map_cells(_without_number, cells)):
+                return self._array(cells)
+        if len(shape) > 1:
+            return None
+        rows = [{_without_number(term): term / _without_number(term) for term in own} for own in group]
+        linear = all(len(row) == len(own) for row, own in zip(rows, group, strict=True))
+        if linear and len(bodies) > 1 and (bodies[0].is_Symbol or (shape and len(bodies) <= max(counts))):
+            return self._combination(rows, bodies, shape)
+        if len(counts) == 1 and counts != {1}:
+            return self._contraction(cells_of(group, (*shape, -1)))
+        return None
+
+    def _combination(
+        self, rows: list[dict[sp.Expr, sp.Expr]], bodies: list[sp.Expr], shape: tuple[int, ...]
+    ) -> Expr:
+        """A constant matrix times a vector."""
+        bodies.sort(key=self._position)
+        if bodies[0].is_Symbol and len(self._elements[bodies[0]][1]) == 1:
+            # The whole variable, so that the matrix is the one that the user wrote.
+            variable = self._elements[bodies[0]][0]
+            bodies = [symbol for symbol, (own, _) in self._elements.items() if own is variable]
+            bodies.sort(key=self._position)
+        matrix = cells_of([[row.get(body, sp.S.Zero) for body in bodies] for row in rows], (*shape, -1))
+        return self._numbers(matrix) @ self._operand(cells_of(bodies))
+
+    def _contraction(self, terms: Cells) -> Expr | None:
+        """The sum along the last axis, as the product of a matrix or vector with a vector."""
+        factors = self._factors(terms)
+        outside = [f[..., 0] for f in factors if _same_along(f, -1)]
+        inside = [f for f in factors if not _same_along(f, -1)]
+        vectors = [f[0] for f in inside if _same_along(f, 0)] if terms.ndim == 2 else inside[-1:]
+        matrices = [f for f in inside if not _same_along(f, 0)] if terms.ndim == 2 else inside[:-1]
+        if not vectors or len(matrices) != 1:
+            return None
+        matrix, vector = matrices[0], self._operand(reduce(np.multiply, vectors))
+        transposed = matrix.ndim == 2 and matrix.flat[0].is_Symbol and self._view(matrix.T)
+        return multiply(
+            *map(self._array, outside), vector @ transposed if transposed else self._operand(matrix) @ vector
+        )
+
+    def _operand(self, cells: Cells) -> Expr:
+        """An operand of a product, computed once although the product reads it many times."""
+        value = self._full(cells)
+        return value if isinstance(value, View) else self.builder.let(f"{self._name}_factor", value)
+
+    def _grouped(self, parts: Iterable[list[sp.Expr]]) -> list[_Group]:
+        cells = list(parts)
+        groups: dict[int, _Group] = defaultdict(lambda: [[] for _ in cells])
+        for position, own in enumerate(cells):
+            for part in own:
+                groups[self._build(part)][position].append(part)
+        for group in groups.values():
+            for own in group:
+                own.sort(key=self._position)
+        # Numbers last, as in x - 1.5.
+        return [groups[build] for build in sorted(groups, key=lambda build: build == -1)]
+
+    def _build(self, node: sp.Basic) -> int:
+        """A number shared by expressions that differ only in their coefficients and array indices."""
+        if node not in self._builds:
+            if node.is_number:
+                return -1
+            if node.is_Symbol:
+                key: Hashable = self._elements[node][0]
+            elif node.is_Mul and (body := _without_number(node)) != node:
+                return self._build(body)
+            elif node.is_Add or node.is_Mul:
+                key = (node.func, *sorted(map(self._build, node.args)))
+            else:
+                key = (
+                    node.func,
+                    node.exp if node.is_Pow and node.exp.is_number else None,
+                    *map(self._build, node.args),
+                )
+            self._builds[node] = self._build_numbers.setdefault(key, len(self._build_numbers))
+        return self._builds[node]
+
+    def _position(self, node: sp.Expr) -> list[tuple[int, ...]]:
+        return sorted(self._elements[symbol][1] for symbol in symbols_in(node))
+
+
+def _argument(cells: Cells, position: int) -> Cells:
+    return map_cells(lambda cell: cell.args[position], cells)
+
+
+def _same_along(cells: Cells, axis: int) -> bool:
+    return bool((cells == cells.take([0], axis=axis)).all())
+
+
+def _without_number(term: sp.Expr) -> sp.Expr:
+    return sp.Mul(*(factor for factor in sp.Mul.make_args(term) if not factor.is_number))
+
+
+def _whole_power(base: Expr, power: int) -> Expr:
+    if power <= 3:
+        return (ONE, base, Apply("square", base), Apply("cube", base))[power]
+    return multiply(Apply("square", _whole_power(base, power // 2)), base if power % 2 else ONE)
+
+
+def _vanish_together(numerator: sp.Expr, denominator: sp.Expr) -> bool:
+    """Is this a quotient by a norm that is 0/0 at rest, as the derivative of a norm is?"""
+    norm, exponent = denominator.as_base_exp()
+    if isinstance(norm, sp.Abs):
+        parts = [norm.args[0]]
+    elif not exponent.is_Integer and norm.is_Add:
+        parts = symbols_in(norm)
+    else:
+        return False
+    at_rest = dict.fromkeys(parts, sp.S.Zero)
+    return bool(norm.xreplace(at_rest) == 0 and numerator.xreplace(at_rest) == 0)

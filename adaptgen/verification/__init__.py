@@ -1,0 +1,1 @@
+"""Verdicts on a design's claims, reached by reading the program that gets printed."""

@@ -1,0 +1,89 @@
+"""Deciding whether an expression is positive wherever the error is not zero."""
+
+from dataclasses import dataclass
+
+import sympy as sp
+
+from adaptgen.algebra.exact import symbols_in
+from adaptgen.algebra.matrices import lowest_direction
+from adaptgen.algebra.normal_form import normal_form
+from adaptgen.algebra.signs import Positivity, positivity, quadratic_part
+from adaptgen.algebra.text import text
+from adaptgen.verification.loop import Loop, Values
+from adaptgen.verification.sampling import Point, Samples, sign_at
+
+_VALUES_SHOWN = 8
+
+
+@dataclass(frozen=True)
+class Proof:
+    strength: Positivity
+    expression: sp.Expr
+    fixed: Values
+    """Tunables or unknowns that the proof needed values for."""
+    dropped: tuple[sp.Expr, ...]
+
+    @property
+    def definite(self) -> bool:
+        return self.strength >= Positivity.DEFINITE
+
+
+def prove_definite(loop: Loop, expression: sp.Expr, *values: Values) -> Proof:
+    """The strongest proof that can be found, with the fewest conditions."""
+    subject = loop.subject
+    true = {symbol: value for symbol, value in subject.unknowns.items() if value is not None}
+    exact, cleaned = (loop.form(expression, *values, drop_rounding=drop) for drop in (False, True))
+    forms = [(form.expression(), form.dropped) for form in ([exact, cleaned] if cleaned.dropped else [exact])]
+    present = symbols_in(forms[-1][0])
+    choices = dict.fromkeys(
+        tuple(s for s in present if s in table) for table in ({}, subject.tunables, subject.tunables | true)
+    )
+    best = Proof(Positivity.UNPROVED, forms[-1][0], {}, forms[-1][1])
+    for choice in choices:
+        fixed = {symbol: (subject.tunables | true)[symbol] for symbol in choice}
+        for candidate, dropped in forms:
+            strength = positivity(candidate.xreplace(fixed), loop.errors, subject.ranges)
+            if not loop.coordinates.complete and strength is Positivity.DEFINITE:
+                strength = Positivity.SEMIDEFINITE
+            if strength > best.strength:
+                best = Proof(strength, candidate, fixed, dropped)
+            if best.definite:
+                return best
+    return best
+
+
+def with_true_functions(loop: Loop, expression: sp.Expr) -> sp.Expr:
+    true = {symbol: value for symbol, value in loop.subject.unknown_functions.items() if value is not None}
+    return (
+        expression
+        if true.keys().isdisjoint(symbols_in(expression))
+        else loop.form(expression, true).expression()
+    )
+
+
+def critical_points(samples: Samples, expression: sp.Expr) -> list[Point]:
+    """Points along the direction in which the quadratic part is least, however narrow the cone around it."""
+    loop = samples.loop
+    first = samples.point(0) if samples.count else None
+    if not first or not loop.errors:
+        return []
+    constants = {symbol: value for symbol, value in first.items() if symbol in loop.constants}
+    form = normal_form(expression.xreplace(constants))
+    sign, direction = lowest_direction(quadratic_part(form, loop.errors))
+    return [] if sign == 1 else [point | constants for point in samples.along(direction)]
+
+
+def counterexample(samples: Samples, expression: sp.Expr, zero_fails: bool) -> Point | None:
+    """A point where the error is not zero, and the expression is negative or, if that fails too, zero."""
+    points = [(point, sign_at(expression, point)) for point in critical_points(samples, expression)]
+    negative = next((point for point, sign in points if sign == -1), None) or samples.where_negative(
+        expression
+    )
+    return negative or next((point for point, sign in points if sign == 0 and zero_fails), None)
+
+
+def listed(values: Values) -> str:
+    pairs = [f"{text(symbol)} = {text(value)}" for symbol, value in list(values.items())[:_VALUES_SHOWN]]
+    return ", ".join(pairs) + (
+        f" and {len(values) - _VALUES_SHOWN} more" if len(values) > _VALUES_SHOWN else ""
+    )

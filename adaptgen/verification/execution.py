@@ -1,0 +1,175 @@
+"""Runs the step's program on symbols, to read off the continuous-time law that it samples.
+
+Values are kept to first order in the sample time. An array along a bank's axis has one generic element,
+and a sum along that axis is a new symbol, so nothing here depends on the number of features.
+"""
+
+from collections import defaultdict
+from dataclasses import dataclass
+
+import numpy as np
+import sympy as sp
+
+from adaptgen.algebra.calculus import partial_derivative
+from adaptgen.algebra.exact import Cells, cells_of, map_cells, symbols_in
+from adaptgen.algebra.symbols import Auxiliary, symbol_array
+from adaptgen.claims import Subject
+from adaptgen.program import nodes
+from adaptgen.program.nodes import SAMPLE_TIME, Axis, Expr, Scope, Statement, Variable, View
+from adaptgen.program.operations import OPERATIONS
+
+
+class BankSums:
+    """Sums over the features of a bank, as symbols."""
+
+    def __init__(self) -> None:
+        self.per_feature: set[sp.Symbol] = set()
+        self.symbols: dict[sp.Expr, sp.Symbol] = {}
+
+    def generic(self, name: str, rows: tuple[int, ...]) -> Cells:
+        cells = symbol_array(f"{name} of feature k", rows)[..., None]
+        self.per_feature.update(cells.flat)
+        return cells
+
+    def total(self, summand: sp.Expr) -> sp.Expr:
+        """Σₖ summand, with whatever does not depend on k moved outside."""
+        terms = self._separate(summand).items()
+        return sp.Add(*(self._symbol(inside) * outside for inside, outside in terms))
+
+    def _symbol(self, summand: sp.Expr) -> sp.Symbol:
+        return self.symbols.setdefault(summand, Auxiliary(f"bank sum {len(self.symbols)}", real=True))
+
+    def _separate(self, node: sp.Expr) -> dict[sp.Expr, sp.Expr]:
+        if self.per_feature.isdisjoint(node.free_symbols):
+            return {sp.S.One: node}
+        if not (node.is_Add or node.is_Mul):
+            return {node: sp.S.One}
+        parts = [self._separate(arg) for arg in node.args]
+        pairs = [pair for part in parts for pair in part.items()]
+        if node.is_Mul:
+            pairs = [(sp.S.One, sp.S.One)]
+            for part in parts:
+                pairs = [(a * c, b * d) for a, b in pairs for c, d in part.items()]
+        collected = defaultdict(list)
+        for inside, outside in pairs:
+            collected[inside].append(outside)
+        return {inside: sp.Add(*outsides) for inside, outsides in collected.items()}
+
+
+@dataclass(frozen=True)
+class ContinuousLaw:
+    rates: dict[sp.Symbol, sp.Expr]
+    """Of estimates, of internal states and of the generic weights of banks."""
+    results: dict[sp.Symbol, sp.Expr]
+    """Controls and outputs, and each learned function in terms of sums over its bank."""
+    weights: dict[Variable, Cells]
+    sums: BankSums
+
+
+def read_law(subject: Subject) -> ContinuousLaw:
+    machine = _Machine(subject)
+    before = dict(machine.values)
+    machine.run(subject.step.functions[0].body)
+    rates, results = {}, {}
+    for field in subject.step.fields:
+        if field.scope in (Scope.ESTIMATE, Scope.INTERNAL):
+            for old, new in zip(before[field].flat, machine.values[field].flat, strict=True):
+                start, slope = _first_order(new)
+                # A jump that does not shrink with the sample time stays in the rate, and spoils the proof.
+                rates[old] = slope + (start - old) / SAMPLE_TIME
+        elif field.scope is Scope.OUTPUT:
+            for symbol, value in zip(subject.symbols[field].flat, machine.values[field].flat, strict=True):
+                results[symbol] = _first_order(value)[0]
+    weights = {field: before[field][..., 0] for field in subject.step.fields if field.bank}
+    return ContinuousLaw(rates, results, weights, machine.sums)
+
+
+def _first_order(value: sp.Expr) -> tuple[sp.Expr, sp.Expr]:
+    if SAMPLE_TIME not in symbols_in(value):
+        return value, sp.S.Zero
+    at_zero = {SAMPLE_TIME: sp.S.Zero}
+    return value.xreplace(at_zero), partial_derivative(value, SAMPLE_TIME).xreplace(at_zero)
+
+
+def _truncated(value: sp.Expr) -> sp.Expr:
+    start, slope = _first_order(value)
+    return start + SAMPLE_TIME * slope
+
+
+def _sizes(shape: nodes.Shape) -> tuple[int, ...]:
+    return tuple(1 if isinstance(size, Axis) else size for size in shape)
+
+
+class _Machine:
+    def __init__(self, subject: Subject) -> None:
+        self.sums = BankSums()
+        self.values = dict(subject.symbols)
+        self.given = {variable for variable in subject.symbols if variable.scope is Scope.LOCAL}
+        self.counters: dict[Variable, int] = {}
+        for variable in (*subject.step.fields, *subject.step.constants):
+            if variable.bank:
+                self.values[variable] = self.sums.generic(variable.name, _sizes(variable.shape[:-1]))
+            elif variable.meaning is not None:
+                self.values[variable] = variable.meaning
+            elif variable not in self.values:
+                self.values[variable] = symbol_array(variable.name, _sizes(variable.shape))
+
+    def run(self, statements: list[Statement]) -> None:
+        for statement in statements:
+            match statement:
+                case nodes.Assign() if statement.target.variable not in self.given:
+                    self._assign(statement)
+                case nodes.For(counter, int(count), body):
+                    for self.counters[counter] in range(count):
+                        self.run(body)
+                case nodes.If(body=[nodes.Return(status)]) if status:
+                    pass  # the claims are about samples that are accepted
+                case nodes.Assign() | nodes.Comment() | nodes.Declare():
+                    pass
+                case nodes.Return():
+                    return
+                case _:
+                    raise nodes.ProgramError(f"the verifier cannot read {type(statement).__name__} here")
+
+    def _assign(self, statement: nodes.Assign) -> None:
+        target, value = statement.target, self._evaluate(statement.value)
+        if statement.accumulate:
+            value = cells_of(self._evaluate(target) + value)
+        variable = target.variable
+        updated = (
+            self.values[variable].copy()
+            if variable in self.values
+            else np.empty(_sizes(variable.shape), object)
+        )
+        updated[self._index(target)] = map_cells(_truncated, value)
+        self.values[variable] = updated
+
+    def _index(self, view: View) -> tuple[object, ...]:
+        def position(entry: nodes.Index) -> object:
+            if isinstance(entry, nodes.Counter):
+                return self.counters[entry.variable] + entry.offset
+            return slice(entry.start, entry.stop) if isinstance(entry, nodes.Span) else entry
+
+        return (*map(position, view.index), ...)
+
+    def _evaluate(self, node: Expr) -> Cells:
+        if isinstance(node, nodes.Number):
+            return cells_of(node.value)
+        if isinstance(node, View):
+            return self.values[node.variable][self._index(node)]
+        args = [self._evaluate(arg) for arg in node.args]
+        if isinstance(node, nodes.Stack):
+            return np.stack(args)
+        if isinstance(node, nodes.Dot):
+            left, right = args
+            products = np.moveaxis(
+                left.reshape(left.shape + (1,) * (right.ndim - 1)) * right, left.ndim - 1, 0
+            )
+            if isinstance(node.args[0].shape[-1], Axis):
+                return map_cells(self.sums.total, products[0, ...])
+            shape = products.shape[1:]
+            return cells_of([sp.Add(*products[(slice(None), *at)]) for at in np.ndindex(shape)], shape)
+        assert isinstance(node, nodes.Apply)
+        meaning, spread = OPERATIONS[node.operation].meaning, np.broadcast_arrays(*args)
+        shape = spread[0].shape
+        return cells_of([meaning(*(arg[at] for arg in spread)) for at in np.ndindex(shape)], shape)

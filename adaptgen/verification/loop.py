@@ -1,0 +1,72 @@
+"""The plant under the step's own law, in error coordinates."""
+
+from collections.abc import Mapping
+
+import sympy as sp
+
+from adaptgen.algebra.calculus import total_derivative
+from adaptgen.algebra.coordinates import error_coordinates
+from adaptgen.algebra.exact import symbols_in
+from adaptgen.algebra.normal_form import Form, normal_form
+from adaptgen.algebra.symbols import TIME, Auxiliary
+from adaptgen.claims import Subject
+from adaptgen.program.nodes import Scope
+from adaptgen.verification.execution import ContinuousLaw
+
+Values = Mapping[sp.Symbol, sp.Expr]
+
+
+class Loop:
+    """Equations are kept as `bindings`, which `form` applies, so that sympy never cancels terms unseen."""
+
+    def __init__(self, subject: Subject, law: ContinuousLaw, errors: Values) -> None:
+        self.subject, self.law = subject, law
+        self.internals, self.estimates = (
+            [symbol for field in subject.step.scope(scope) for symbol in subject.symbols[field].flat]
+            for scope in (Scope.INTERNAL, Scope.ESTIMATE)
+        )
+        self.constants = {*subject.unknowns, *subject.tunables}
+        self.coordinates = error_coordinates(dict(errors), list(subject.plant), self.internals)
+        solved = set(symbols_in(*self.coordinates.replaced.values()))
+        self.errors = [error for error in errors if error in solved]
+        """The errors that serve as coordinates."""
+        self.at_rest = dict.fromkeys(self.errors, sp.S.Zero)
+        self.held_inputs: list[sp.Symbol] = []
+        """Inputs whose rate was needed, and taken as zero because none is declared."""
+        learned = set(self.estimates)
+        self.bindings = {symbol: value for symbol, value in law.results.items() if symbol not in learned}
+        self.bindings |= self.coordinates.replaced
+        self.bindings |= {error: value for error, value in errors.items() if error not in solved}
+        self.sum_for: dict[sp.Symbol, tuple[sp.Expr, sp.Expr]] = {}
+        """For each learned function, the summand and the scale that the step computes it from."""
+        summands = {symbol: summand for summand, symbol in law.sums.symbols.items()}
+        for function in learned.intersection(law.results):
+            scale, total = law.results[function].as_independent(*summands, as_Add=False)
+            if total in summands:
+                self.bindings[total], self.sum_for[function] = function / scale, (summands[total], scale)
+        self.bindings |= {rate: law.rates[of] for rate, of in subject.open_rates.items() if of in law.rates}
+
+    def form(self, expression: sp.Expr, *values: Values, drop_rounding: bool = False) -> Form:
+        bindings = dict(self.bindings)
+        for more in values:
+            bindings |= more
+        return normal_form(expression, bindings, drop_rounding)
+
+    def rate(self, expression: sp.Expr) -> sp.Expr:
+        return total_derivative(expression, self._rate_of)
+
+    def _rate_of(self, symbol: sp.Symbol) -> sp.Expr:
+        subject = self.subject
+        if symbol == TIME or symbol in self.constants:
+            return sp.S.One if symbol == TIME else sp.S.Zero
+        if symbol in subject.inputs:
+            if subject.inputs[symbol] is None and symbol not in self.held_inputs:
+                self.held_inputs.append(symbol)
+            return subject.inputs[symbol] or sp.S.Zero
+        rate = Auxiliary(f"d({symbol.name})/dt", real=True)
+        if rate not in self.bindings:
+            if symbol in self.coordinates.definitions:
+                self.bindings[rate] = self.rate(self.coordinates.definitions[symbol])
+            elif symbol in subject.plant or symbol in self.law.rates:
+                self.bindings[rate] = subject.plant.get(symbol, self.law.rates.get(symbol))
+        return rate

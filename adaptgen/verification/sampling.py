@@ -1,0 +1,130 @@
+"""Looking for a point at which a claim fails. Floats find it, and high precision confirms it."""
+
+from collections.abc import Iterator, Sequence
+from itertools import islice
+
+import numpy as np
+import sympy as sp
+from numpy.typing import NDArray
+
+from adaptgen.algebra.exact import symbols_in
+from adaptgen.verification.loop import Loop
+
+Array = NDArray[np.float64]
+Point = dict[sp.Symbol, sp.Expr]
+
+POINTS = 4000
+_CONFIRMATIONS = 12
+
+
+class Samples:
+    """Seeded points in the declared ranges, for the symbols of some expressions in error coordinates.
+
+    Tunables are at their declared values. An unknown is at its true value, unless it has a range and
+    `vary_unknowns` is set, or has no true value.
+    """
+
+    def __init__(self, loop: Loop, expressions: Sequence[sp.Expr], vary_unknowns: bool = True) -> None:
+        self.loop, self.vary_unknowns = loop, vary_unknowns
+        self._random = np.random.RandomState(0)
+        self._error_decades = self._random.uniform(
+            -7, 3, POINTS
+        )  # shared, so that all errors are small at once
+        coordinates = loop.coordinates
+        symbols = symbols_in(*expressions, *coordinates.replaced.values(), *coordinates.replaced)
+        columns = {symbol: self._draw(symbol) for symbol in symbols}
+        # Half of the points are drawn as errors, to get close to zero, and half as states, to fill their ranges.
+        as_states = np.arange(POINTS) % 2 == 1
+        for error in (
+            loop.errors if any(state in loop.subject.ranges for state in coordinates.replaced) else []
+        ):
+            columns[error] = np.where(
+                as_states, _evaluate(coordinates.definitions[error], columns), columns[error]
+            )
+        columns |= {state: _evaluate(value, columns) for state, value in coordinates.replaced.items()}
+        inside = np.ones(POINTS, bool)
+        for state in coordinates.replaced.keys() & loop.subject.ranges.keys():
+            lower, upper = map(float, loop.subject.ranges[state])
+            inside &= (lower <= columns[state]) & (columns[state] <= upper)
+        self.columns = {symbol: column[inside] for symbol, column in columns.items()}
+        self.count = int(inside.sum())
+
+    def values(self, expression: sp.Expr) -> Array:
+        return np.broadcast_to(_evaluate(expression, self.columns), self.count)
+
+    def point(self, index: int, errors: Sequence[sp.Expr] | None = None) -> Point | None:
+        """A sample in exact numbers, with other errors if given. None if that leaves the ranges."""
+        subject, replaced = self.loop.subject, self.loop.coordinates.replaced
+        point = {symbol: sp.Rational(repr(float(column[index]))) for symbol, column in self.columns.items()}
+        known = subject.tunables | {s: value for s, value in subject.unknowns.items() if value is not None}
+        point |= {s: value for s, value in known.items() if s in point and float(value) == float(point[s])}
+        point |= zip(self.loop.errors, errors, strict=True) if errors else ()
+        point |= {state: value.xreplace(point) for state, value in replaced.items()}
+        ranged = ((point[state], *subject.ranges[state]) for state in replaced if state in subject.ranges)
+        return (
+            point
+            if all(value.is_real and lower <= value <= upper for value, lower, upper in ranged)
+            else None
+        )
+
+    def along(self, direction: Sequence[sp.Expr]) -> Iterator[Point]:
+        """Points whose errors are ever smaller multiples of a direction."""
+        largest = max(map(abs, direction))
+        for index, shrink in enumerate((1, 10, 10**2, 10**4, 10**6, 10**9)[: self.count]):
+            if point := self.point(index, [entry / largest / shrink for entry in direction]):
+                yield point
+
+    def where_negative(self, expression: sp.Expr) -> Point | None:
+        suspects = islice(np.flatnonzero(self.values(expression) < 0).tolist(), _CONFIRMATIONS)
+        points = filter(None, map(self.point, suspects))
+        return next((point for point in points if sign_at(expression, point) == -1), None)
+
+    def _draw(self, symbol: sp.Symbol) -> Array:
+        subject, random = self.loop.subject, self._random
+        lower, upper = map(float, subject.ranges.get(symbol, (-sp.oo, sp.oo)))
+        nominal = subject.tunables.get(symbol, subject.unknowns.get(symbol))
+        varied = self.vary_unknowns and (nominal is None or symbol in subject.ranges)
+        if nominal is not None and not varied:
+            return np.full(POINTS, float(nominal))
+        # Early points are of everyday size, so that a counterexample is easy to read if one can be.
+        spread = np.linspace(0, 1, POINTS) ** 0.5
+        decades = self._error_decades if symbol in self.loop.errors else random.uniform(-2, 2, POINTS)
+        values = random.standard_normal(POINTS) * 10 ** (spread * decades)
+        lower, upper = (
+            max(lower, 0) if symbol.is_nonnegative else lower,
+            min(upper, 0) if symbol.is_negative else upper,
+        )
+        if np.isfinite([lower, upper]).all():
+            values = random.uniform(1.1 * lower - 0.1 * upper, 1.1 * upper - 0.1 * lower, POINTS)
+        elif np.isfinite([lower, upper]).any():
+            values = lower + abs(values) if np.isfinite(lower) else upper - abs(values)
+        values = np.clip(np.char.mod("%.3g", values).astype(float), lower, upper)
+        if symbol.is_nonzero:
+            values[values == 0] = upper / 1000 if symbol.is_positive else lower / 1000
+        return values if self.vary_unknowns or symbol not in subject.unknowns else np.full(POINTS, values[0])
+
+
+def sign_at(expression: sp.Expr, point: Point) -> int | None:
+    """The sign of the expression at a point, or None where it has no real value or is too close to call."""
+    try:
+        value = expression.xreplace(point)
+        value = value if value.is_Rational else value.evalf(30, strict=True)
+    except (TypeError, ValueError, ArithmeticError):
+        return None
+    return int(sp.sign(value)) if value.is_real and value.is_Number else None
+
+
+def named(point: Point) -> dict[str, float]:
+    return {
+        symbol.name: float(value) for symbol, value in sorted(point.items(), key=lambda item: item[0].name)
+    }
+
+
+def _evaluate(expression: sp.Expr, columns: dict[sp.Symbol, Array]) -> Array:
+    symbols = symbols_in(expression)
+    # A list of terms, because Python cannot compile a sum of thousands.
+    terms = sp.lambdify(
+        symbols, list(sp.Add.make_args(expression)), ["scipy", "numpy"], dummify=True, docstring_limit=0
+    )
+    with np.errstate(all="ignore"):
+        return np.asarray(sum(terms(*(columns[symbol] for symbol in symbols))), dtype=float)

@@ -1,0 +1,1 @@
+"""The models that ship with adaptgen. Installed as `adaptgen_models`."""
