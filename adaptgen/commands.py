@@ -97,9 +97,7 @@ def simulate(
     run = choose_scenario(loaded, scenario, seconds)
     table, figure = (None if path is None else Path(path) for path in (out, plot))
     if table and table.suffix.lower() not in (".csv", ".txt", ""):
-        raise AdaptgenError(
-            f"samples are written as CSV, but {table} is named as something else", "end it in .csv"
-        )
+        raise AdaptgenError(f"samples are written as CSV, but {table} is named as something else", "end it in .csv")
     if figure:
         require_plot_format(figure)
     require_replaceable(*filter(None, (table, figure)))
@@ -133,9 +131,7 @@ def build(
     table, figure = folder / f"{name}.csv", folder / f"{name}.png"
     require_replaceable(table, figure)
     files = _write(sources)
-    simulation = _simulate(
-        designed, choose_scenario(designed.model, None, None), None, chosen, table, figure, progress
-    )
+    simulation = _simulate(designed, choose_scenario(designed.model, None, None), None, chosen, table, figure, progress)
     return Build(derivation, verification, [*files, table, figure], simulation)
 
 

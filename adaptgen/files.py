@@ -65,6 +65,5 @@ def _explained(path: Path) -> Iterator[None]:
         yield
     except OSError as error:
         raise AdaptgenError(
-            f"cannot write {path}: {error.strerror}",
-            "choose a folder that you can write to and that has room",
+            f"cannot write {path}: {error.strerror}", "choose a folder that you can write to and that has room"
         ) from error

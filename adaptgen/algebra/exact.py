@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from adaptgen import limits
 from adaptgen.errors import ModelError
 
-Cells = NDArray[np.object_]
+Cells = NDArray[Any]
 """A scalar, vector or matrix of sympy expressions."""
 
 _REWRITES: dict[type, Callable[..., sp.Basic]] = {

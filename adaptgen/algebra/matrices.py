@@ -34,9 +34,7 @@ def lowest_direction(matrix: ExactMatrix) -> tuple[int, list[sp.Rational]]:
 
     def lifted(direction: dict[int, Any]) -> list[sp.Rational]:
         for i in reversed(eliminated):
-            direction[i] = (
-                -sum(value * direction.get(j, 0) for j, value in rows[i].items() if j > i) / rows[i][i]
-            )
+            direction[i] = -sum(value * direction.get(j, 0) for j, value in rows[i].items() if j > i) / rows[i][i]
         return [from_flint(flint.fmpq(direction.get(i, 0))) for i in range(size)]
 
     for i, row in enumerate(rows):
@@ -115,9 +113,7 @@ def _solve_symbols(dynamics: Cells, weight: Cells) -> sp.Matrix | None:
     A, P = sp.Matrix(dynamics), sp.Matrix(size, size, lambda i, j: entries[min(i, j), max(i, j)])
     for values in sp.linsolve(list(A.T * P + P * A + sp.Matrix(weight)), list(entries.values())):
         if not values.has(*entries.values()):
-            return exact(
-                sp.ImmutableMatrix(P.xreplace(dict(zip(entries.values(), values, strict=True))))
-            ).as_mutable()
+            return exact(sp.ImmutableMatrix(P.xreplace(dict(zip(entries.values(), values, strict=True))))).as_mutable()
     return None
 
 

@@ -59,14 +59,17 @@ def from_flint(number: Any) -> sp.Rational:
 
 
 def normal_form(
-    expression: sp.Expr, bindings: Mapping[sp.Symbol, sp.Expr] | None = None, drop_rounding: bool = False
+    expression: sp.Expr,
+    bindings: Mapping[sp.Symbol, sp.Expr] | None = None,
+    drop_rounding: bool = False,
+    expand_angles: bool = True,
 ) -> Form:
     """Normalises the expression with `bindings` substituted, repeatedly, until none is left.
 
     Substituting here, and not beforehand in sympy, is what lets `drop_rounding` see the size of the terms
     that cancel. Raises ZeroDivisionError where a denominator is identically zero.
     """
-    return _Normaliser(bindings or {}, drop_rounding).run(expression)
+    return _Normaliser(bindings or {}, drop_rounding, expand_angles).run(expression)
 
 
 def indicator(condition: sp.Basic) -> sp.Expr:
@@ -112,8 +115,8 @@ _Tree = Any
 
 
 class _Normaliser:
-    def __init__(self, bindings: Mapping[sp.Symbol, sp.Expr], drop_rounding: bool) -> None:
-        self.bindings, self.drop_rounding = bindings, drop_rounding
+    def __init__(self, bindings: Mapping[sp.Symbol, sp.Expr], drop_rounding: bool, expand_angles: bool) -> None:
+        self.bindings, self.drop_rounding, self.expand_angles = bindings, drop_rounding, expand_angles
         self.trees: dict[sp.Expr, _Tree] = {}
         # Each generator, after those that it depends on, with any known relation generator**n == tree.
         self.generators: dict[sp.Expr, tuple[int, _Tree] | None] = {}
@@ -145,7 +148,8 @@ class _Normaliser:
         top, bottom = ratio.top, ratio.bottom
         if self.drop_rounding:
             dust = {key: value for key, value in top.terms() if abs(value) <= ROUNDING * ratio.size[key]}
-            self.dropped += [Form(top, bottom, generators).term(*term) for term in dust.items()]
+            whole = Form(top, bottom, generators)
+            self.dropped += [whole.term(*term) / whole.term(*next(bottom.terms())) for term in dust.items()]
             top -= ring.from_dict(dust)
         for generator in generators:
             if relation := self.generators[generator]:
@@ -223,7 +227,7 @@ class _Normaliser:
         if isinstance(node, sp.sin | sp.cos):
             terms = [term.as_coeff_Mul() for term in sp.Add.make_args(argument)]
             count = sum(abs(c) if c.is_Integer and rest != 1 else 1 for c, rest in terms)
-            small = 1 < count <= _MAX_MULTIPLE and not argument.has(sp.pi)
+            small = self.expand_angles and 1 < count <= _MAX_MULTIPLE and not argument.has(sp.pi)
             if small and (expanded := sp.expand_trig(node, deep=False)) != node:
                 return self.tree(expanded)
             if isinstance(node, sp.cos):

@@ -11,10 +11,12 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from enum import IntEnum
+from itertools import pairwise
 from typing import Any
 
 import flint
 import sympy as sp
+from sympy.simplify.fu import TR8
 
 from adaptgen.algebra.matrices import ExactMatrix, lowest_direction
 from adaptgen.algebra.normal_form import Form, Polynomial, normal_form, to_flint
@@ -45,11 +47,11 @@ def sign_of(expression: sp.Expr, ranges: Ranges) -> int | None:
 
 
 def positivity(expression: sp.Expr, errors: Sequence[sp.Symbol], ranges: Ranges) -> Positivity:
-    form = normal_form(expression)
-    proved = _Prover(form, errors, ranges).ratio()
-    if proved < Positivity.DEFINITE and (secants := _secants(form, errors)):
-        loosened = normal_form(form.expression().xreplace(secants))
-        proved = max(proved, _Prover(loosened, errors, ranges).ratio())
+    proved = Positivity.UNPROVED
+    for form in _readings(expression, errors):
+        proved = max(proved, _Prover(form, errors, ranges).ratio())
+        if proved >= Positivity.DEFINITE:
+            break
     return proved
 
 
@@ -58,24 +60,39 @@ def quadratic_part(form: Form, errors: Sequence[sp.Symbol]) -> ExactMatrix:
     return _Prover(form, errors, {}).quadratic(form.numerator)
 
 
-def _secants(form: Form, errors: Sequence[sp.Symbol]) -> dict[sp.Expr, sp.Expr]:
+def _readings(expression: sp.Expr, errors: Sequence[sp.Symbol]) -> Iterator[Form]:
+    """Forms of the expression, the most literal first."""
+    yield (form := normal_form(expression))
+    expression = form.expression()
+    if expression.has(sp.sin) and expression.has(sp.cos):
+        # Bounding sin(t) and cos(t) separately would double the range of their product.
+        yield normal_form(TR8(expression), expand_angles=False)
+    if (loosened := _with_secants(expression, errors)) != expression:
+        yield normal_form(loosened)
+
+
+def _with_secants(expression: sp.Expr, errors: Sequence[sp.Symbol]) -> sp.Expr:
     """Functions of the errors as f(a₀) + (a − a₀)·slope, where all that is kept of the slope is its sign."""
     at_rest = dict.fromkeys(errors, sp.S.Zero)
-    secants = {}
-    for number, node in enumerate(form.generators):
-        if not node.args or not node.has(*errors) or node.has(TIME) or isinstance(node, sp.Piecewise):
-            continue
-        slope, argument = Auxiliary(f"slope {number}", positive=True), node.args[0]
-        origin, value = argument.xreplace(at_rest), node.xreplace(at_rest)
-        root = node.is_Pow and node.exp.is_positive and node.exp.is_number
-        if isinstance(node, sp.Abs | sp.cosh) and origin == 0:
-            secants[node] = value + argument**2 * slope
-        elif isinstance(node, sp.log) and argument.is_positive is not True and origin != 1:
-            continue
-        elif isinstance(node, _INCREASING) or root or (isinstance(node, sp.sign) and origin == 0):
-            inner = {key: secants[key] for key in secants if argument.has(key)}
-            secants[node] = value + (argument.xreplace(inner) - origin) * slope
-    return secants
+    slopes: dict[sp.Expr, sp.Symbol] = {}
+
+    def loosen(node: sp.Expr) -> sp.Expr:
+        if not node.args or not node.has(*errors):
+            return node
+        if node.is_Add or node.is_Mul or (node.is_Pow and node.exp.is_Integer):
+            return node.func(*map(loosen, node.args))
+        root = node.is_Pow and node.exp.is_number and node.exp.is_positive
+        if node.has(TIME) or not (root or isinstance(node, (*_INCREASING, sp.Abs, sp.cosh, sp.sign))):
+            return node
+        origin, value = node.args[0].xreplace(at_rest), node.xreplace(at_rest)
+        slope = slopes.setdefault(node, Auxiliary(f"slope {len(slopes)}", positive=True))
+        if isinstance(node, sp.Abs | sp.cosh | sp.sign) and origin != 0:
+            return node
+        if value.has(sp.nan, sp.zoo, sp.I) or ((root or isinstance(node, sp.log)) and not origin.is_nonnegative):
+            return node
+        return value + (loosen(node.args[0]) - origin) ** (2 if isinstance(node, sp.Abs | sp.cosh) else 1) * slope
+
+    return loosen(expression)
 
 
 @dataclass(frozen=True)
@@ -111,10 +128,16 @@ class _Prover:
         self.errors = {i: errors.index(node) for i, node in enumerate(form.generators) if node in errors}
         self.bounds = {i: _bounds(g, ranges) for i, g in enumerate(form.generators) if i not in self.errors}
         self.cases = 0
+        # The rules know only nonnegative weights, so a negative quantity is read with its sign turned.
+        self.turned = [i for i in self.bounds if form.generators[i].is_negative]
+        for i in self.turned:
+            self.bounds[i] = _Bounds(max(-self.bounds[i].upper, sp.S.Zero), -self.bounds[i].lower, True)
 
     def ratio(self) -> Positivity:
-        numerator = self.form.numerator
-        content, factors = self.form.denominator.factor()
+        numerator, denominator = self.form.numerator, self.form.denominator
+        for i in self.turned:
+            numerator, denominator = (self._substitute(p, i, -self.ring.gen(i)) for p in (numerator, denominator))
+        content, factors = denominator.factor()
         numerator /= content
         for factor, power in factors:
             if self.prove(-factor, self.bounds) is Positivity.STRICT:
@@ -122,11 +145,8 @@ class _Prover:
             elif self.prove(factor, self.bounds) is not Positivity.STRICT:
                 return Positivity.UNPROVED
         proved = self.prove(numerator, self.bounds)
-        degrees = self.form.denominator.degrees()
-        if any(
-            degrees[i] and b.upper == sp.oo and self.form.generators[i].has(TIME)
-            for i, b in self.bounds.items()
-        ):
+        degrees = denominator.degrees()
+        if any(degrees[i] and b.upper == sp.oo and self.form.generators[i].has(TIME) for i, b in self.bounds.items()):
             return min(proved, Positivity.SEMIDEFINITE)  # a denominator that can grow with time
         return proved
 
@@ -151,10 +171,8 @@ class _Prover:
         degree, lower, upper = int(polynomial.degrees()[i]), bounds[i].lower, bounds[i].upper
         ends = [lower, sp.S.Zero, upper] if degree > 1 and lower < 0 < upper else [lower, upper]
         proved = Positivity.STRICT
-        for start, stop in zip(ends, ends[1:], strict=False):
-            unit = self._substitute(
-                polynomial, i, to_flint(start) + to_flint(stop - start) * self.ring.gen(i)
-            )
+        for start, stop in pairwise(ends):
+            unit = self._substitute(polynomial, i, to_flint(start) + to_flint(stop - start) * self.ring.gen(i))
             taylor = []
             for order in range(degree + 1):
                 taylor.append(unit.subs({i: 0}) / math.factorial(order))

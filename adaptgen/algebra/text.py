@@ -26,9 +26,7 @@ def as_written(expression: sp.Expr) -> sp.Expr:
     """With long sums folded, and decimals for all but the simplest fractions."""
     expression = expression.replace(lambda node: node.is_Add, _folded)
     fractions = (number for number in expression.atoms(sp.Rational) if number.q > 1)
-    simple = {
-        n for n in expression.atoms(sp.Rational) if n.q < 10 and n.q != 5 and (abs(n.p) == 1 or 8 % n.q)
-    }
+    simple = {n for n in expression.atoms(sp.Rational) if n.q < 10 and n.q != 5 and (abs(n.p) == 1 or 8 % n.q)}
     return expression.xreplace({number: sp.Float(number, 6) for number in fractions if number not in simple})
 
 
@@ -54,8 +52,7 @@ def equations(symbols: Cells, values: Cells) -> Iterator[tuple[sp.Symbol, sp.Exp
         for first_only in (False, True):
             general = [_reindexed(cells[at], letters, first_only) for cells in (symbols, values)]
             if all(
-                _reindexed(form, dict(zip("ij", map(str, index), strict=False)))
-                == _reindexed(cells[index], {})
+                _reindexed(form, dict(zip("ij", map(str, index), strict=False))) == _reindexed(cells[index], {})
                 for index in np.ndindex(symbols.shape)
                 for form, cells in zip(general, (symbols, values), strict=True)
             ):
@@ -67,9 +64,7 @@ def equations(symbols: Cells, values: Cells) -> Iterator[tuple[sp.Symbol, sp.Exp
         yield f"and {len(pairs) - len(shown)} more"
 
 
-def equation_lines(
-    left: str, symbols: Cells, values: Cells, names: Mapping[str, str] | None = None
-) -> list[str]:
+def equation_lines(left: str, symbols: Cells, values: Cells, names: Mapping[str, str] | None = None) -> list[str]:
     """`left` has {} where the symbol goes."""
     return [
         item if isinstance(item, str) else f"{left.format(text(item[0], names))} = {text(item[1], names)}"
@@ -83,9 +78,7 @@ def _reindexed(expression: sp.Expr, indices: Mapping[str, str], matrix_rows_only
         if matrix_rows_only and rank == 1 and symbol != expression:
             return Auxiliary(symbol.name)
         count = 1 if matrix_rows_only else 0
-        return Auxiliary(
-            re.sub(r"\[(\w+)\]", lambda m: f"[{indices.get(m[1], m[1])}]", symbol.name, count=count)
-        )
+        return Auxiliary(re.sub(r"\[(\w+)\]", lambda m: f"[{indices.get(m[1], m[1])}]", symbol.name, count=count))
 
     return expression.xreplace({symbol: renamed(symbol) for symbol in symbols_in(expression)})
 
@@ -94,9 +87,7 @@ def _folded(total: sp.Add) -> sp.Expr:
     """w[0]*x[0] + w[1]*x[1] + w[2]*x[2] as the sum over k of w[k]*x[k]."""
     groups: dict[sp.Expr, dict[int, sp.Expr]] = defaultdict(dict)
     for term in total.args:
-        indices = [
-            set(_INDEX.findall(symbol.name)) for symbol in symbols_in(term) if _INDEX.search(symbol.name)
-        ]
+        indices = [set(_INDEX.findall(symbol.name)) for symbol in symbols_in(term) if _INDEX.search(symbol.name)]
         if len(indices) > 1 and len(shared := set.intersection(*indices)) == 1:
             index = shared.pop()
             groups[_reindexed(term, {index: "k"})][int(index)] = term

@@ -63,9 +63,7 @@ class FusedLoops(Loops):
             for variable in members:
                 # Tables have a file of their own, so their names are seen by the linker.
                 name = (
-                    self.names.fresh(f"{program.name}_{variable.name}")
-                    if variable.value is not None
-                    else variable.name
+                    self.names.fresh(f"{program.name}_{variable.name}") if variable.value is not None else variable.name
                 )
                 self.blocked[variable] = _in_blocks(variable, name, layout)
         self._block = self.local("block", kind=Kind.INDEX).variable
@@ -78,9 +76,7 @@ class FusedLoops(Loops):
             if axis is None:
                 super().add_all(list(run))
             else:
-                self._fuse(
-                    self.layouts[axis], [statement for statement in run if isinstance(statement, Assign)]
-                )
+                self._fuse(self.layouts[axis], [statement for statement in run if isinstance(statement, Assign)])
 
     def select(self, variable: Variable, at: Position) -> Expr:
         if variable in self.blocked:
@@ -101,9 +97,7 @@ class FusedLoops(Loops):
             if any(total.variable in statement.value.reads for total in sums):
                 raise nodes.ProgramError("a sum over a bank is used before its pass has ended")
             if not statement.target.bank:
-                partial = self.local(
-                    f"{statement.target.variable.name}_lanes", (*statement.target.shape, layout.lanes)
-                )
+                partial = self.local(f"{statement.target.variable.name}_lanes", (*statement.target.shape, layout.lanes))
                 self.declare(partial.variable, zeroed=True)
                 sums[statement.target] = partial
         self._unrolling = layout.unrolled
@@ -126,17 +120,14 @@ class FusedLoops(Loops):
     def _add_lane(self, total: View, partial: View, at: Position) -> None:
         self.block.append(Assign(View(total.variable, at[:-1]), View(partial.variable, at), accumulate=True))
 
-    def _looped(
-        self, layout: Layout, rows: nodes.Shape, statements: list[Assign], sums: dict[View, View]
-    ) -> None:
+    def _looped(self, layout: Layout, rows: nodes.Shape, statements: list[Assign], sums: dict[View, View]) -> None:
         def visit(row: Position) -> None:
             with self.loop(layout.lanes, self._lane) as lane:
                 for statement in statements:
                     self._update(statement, row, lane, sums)
 
         statements = [
-            replace(statement, value=self._without_products(statement.value, layout))
-            for statement in statements
+            replace(statement, value=self._without_products(statement.value, layout)) for statement in statements
         ]
         for statement in statements:
             self._localise(statement.target.variable, layout)

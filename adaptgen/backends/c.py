@@ -2,6 +2,7 @@
 
 from collections import Counter as Tally
 from collections.abc import Iterator, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -23,24 +24,11 @@ from adaptgen.backends.printer import (
     wrap,
 )
 from adaptgen.program import nodes
-from adaptgen.program.nodes import (
-    Axis,
-    Counter,
-    Expr,
-    Kind,
-    Number,
-    Program,
-    Scope,
-    Statement,
-    Variable,
-    View,
-)
+from adaptgen.program.nodes import Axis, Counter, Expr, Kind, Number, Program, Scope, Statement, Variable, View
 from adaptgen.program.operations import Operation, Precedence
 
 
-def print_controller(
-    program: Program, precision: Precision, banner: Sequence[str], dt: float
-) -> dict[str, str]:
+def print_controller(program: Program, precision: Precision, banner: Sequence[str], dt: float) -> dict[str, str]:
     """The header, the step and any tables, by file name."""
     printer = _CPrinter(program, precision, precision)
     loops = printer.loops
@@ -83,9 +71,7 @@ class _CPrinter(Printer):
             "name": self.program.name,
             "NAME": self.program.name.upper(),
             "constants": [self._constant(c) for c in self.program.constants if c in read],
-            "helpers": c_functions.definitions(
-                operations_used(self.statements), self.precision, self.program.name
-            ),
+            "helpers": c_functions.definitions(operations_used(self.statements), self.precision, self.program.name),
             "functions": {
                 function.name: {
                     "parameters": [self.declarator(parameter) for parameter in function.parameters],
@@ -104,10 +90,7 @@ class _CPrinter(Printer):
         fields = [self.loops.blocked.get(field, field) for field in self.program.scope(scope)]
         declarations = [f"{self.declarator(field)};" for field in fields]
         column = min(max(map(len, declarations), default=0), 40)
-        return [
-            f"{text:{column}} /* {comment_text(f.note)} */"
-            for text, f in zip(declarations, fields, strict=True)
-        ]
+        return [f"{text:{column}} /* {comment_text(f.note)} */" for text, f in zip(declarations, fields, strict=True)]
 
     def first_values(self) -> Iterator[str]:
         for field in self.program.fields:
@@ -116,26 +99,18 @@ class _CPrinter(Printer):
                     yield f"{self._place(View(field, tuple(at)))} = {self.number(field.value[tuple(at)])};"
 
     def declarator(self, variable: Variable) -> str:
-        kind = {Kind.REAL: spell("$real", self.precision), Kind.INDEX: "int", Kind.TICKS: "uint64_t"}[
-            variable.kind
-        ]
+        kind = {Kind.REAL: spell("$real", self.precision), Kind.INDEX: "int", Kind.TICKS: "uint64_t"}[variable.kind]
         return f"{kind} {variable.name}" + "".join(f"[{_size(size)}]" for size in variable.shape)
 
     def initialiser(self, variable: Variable) -> str:
         assert variable.value is not None
-        numbers = np.array(literals(variable.value, self.precision), dtype=object).reshape(
-            variable.value.shape
-        )
+        numbers = np.array(literals(variable.value, self.precision), dtype=object).reshape(variable.value.shape)
         return "\n".join(_braced(numbers.tolist(), 0)) if variable.shape else numbers.item()
 
     def _constant(self, constant: Variable) -> str:
         note = f"/* {comment_text(constant.note)} */" if constant.note else ""
         definition = f"static const {self.declarator(constant)} = {self.initialiser(constant)};"
-        return (
-            f"{note}\n{definition}".strip()
-            if len(definition + note) >= WIDTH
-            else f"{definition} {note}".strip()
-        )
+        return f"{note}\n{definition}".strip() if len(definition + note) >= WIDTH else f"{definition} {note}".strip()
 
     def number(self, value: float) -> str:
         return literals(value, self.precision)[0]
@@ -146,10 +121,7 @@ class _CPrinter(Printer):
     def expression(self, node: Expr) -> Printed:
         if isinstance(node, ArrayTest):
             vector, *limits = map(self.text, node.args)
-            return (
-                f"{node.operation}({', '.join([vector, _size(node.args[0].shape[0]), *limits])})",
-                Precedence.ATOM,
-            )
+            return (f"{node.operation}({', '.join([vector, _size(node.args[0].shape[0]), *limits])})", Precedence.ATOM)
         return super().expression(node)
 
     def read(self, view: View) -> Printed:
@@ -184,11 +156,7 @@ class _CPrinter(Printer):
                 zero = "{" * len(variable.shape) + self.number(0) + "}" * len(variable.shape)
                 yield from line(self.declarator(variable) + (f" = {zero};" if zeroed else ";"))
             case nodes.If(condition, body):
-                yield from (
-                    *line(f"if ({self.text(condition)}) {{"),
-                    *self.block(body, depth + 1),
-                    *line("}"),
-                )
+                yield from (*line(f"if ({self.text(condition)}) {{"), *self.block(body, depth + 1), *line("}"))
             case nodes.For(counter, count, body):
                 stop = self.text(count) if isinstance(count, Expr) else _size(count)
                 head = f"for (int {counter.name} = 0; {counter.name} < {stop}; ++{counter.name}) {{"
@@ -199,9 +167,7 @@ class _CPrinter(Printer):
                 yield from line("*out = self->held;")
                 yield from line(f"return {self.program.name.upper()}_{status.name};")
             case nodes.CallStep(status):
-                yield from line(
-                    f"const double {status.name} = (double){self.program.name}_step(self, in, &out);"
-                )
+                yield from line(f"const double {status.name} = (double){self.program.name}_step(self, in, &out);")
 
     def _assignment(self, statement: nodes.Assign) -> str:
         variable, value = statement.target.variable, statement.value
@@ -221,19 +187,19 @@ def _size(size: nodes.Dimension) -> str:
     return size.name if isinstance(size, Axis) else str(size)
 
 
-def _braced(items: list[str] | list[list[str]], depth: int) -> list[str]:
+def _braced(items: list[Any], depth: int) -> list[str]:
     """The lines of an initialiser, the first of them without its indentation."""
     inner = INDENT * (depth + 1)
     lines = []
     if isinstance(items[0], str):
-        numbers = [str(item) for item in items]
+        numbers = items
         per_line = max(1, (WIDTH - len(inner)) // (max(map(len, numbers)) + 2))
         if len(numbers) <= 8 and len(inner + ", ".join(numbers)) < WIDTH:
             return ["{" + ", ".join(numbers) + "}"]
         lines = [inner + ", ".join(numbers[i : i + per_line]) + "," for i in range(0, len(numbers), per_line)]
     else:
         for item in items:
-            first, *others = _braced(item, depth + 1)  # type: ignore[arg-type]
+            first, *others = _braced(item, depth + 1)
             lines += [inner + first, *others]
             lines[-1] += ","
     return ["{", *lines, INDENT * depth + "}"]

@@ -5,6 +5,7 @@ from string import Template
 
 import mpmath
 import numpy as np
+from numpy.typing import ArrayLike
 
 from adaptgen.backends.printer import Precision, decimals
 
@@ -13,10 +14,7 @@ _FUNCTIONS = {
     "square": ("square($real x)", "x * x"),
     "cube": ("cube($real x)", "x * x * x"),
     "sign": ("signum($real x)", "x > 0.0$f ? 1.0$f : (x < 0.0$f ? -1.0$f : x)"),
-    "heaviside": (
-        "heaviside($real x, $real at_zero)",
-        "x > 0.0$f ? 1.0$f : (x < 0.0$f ? 0.0$f : x + at_zero)",
-    ),
+    "heaviside": ("heaviside($real x, $real at_zero)", "x > 0.0$f ? 1.0$f : (x < 0.0$f ? 0.0$f : x + at_zero)"),
     "max": ("maximum($real a, $real b)", "(a > b || isnan(a)) ? a : b"),
     "min": ("minimum($real a, $real b)", "(a < b || isnan(a)) ? a : b"),
     "ratio_or_zero": ("ratio_or_zero($real a, $real b)", "a == 0.0$f ? 0.0$f : a / b"),
@@ -60,9 +58,9 @@ def spell(text: str, precision: Precision, **values: object) -> str:
     return Template(text).substitute(values, real="float" if single else "double", f="f" if single else "")
 
 
-def literals(values: object, precision: Precision) -> list[str]:
+def literals(values: ArrayLike, precision: Precision) -> list[str]:
     suffix = spell("$f", precision)
-    return [text + suffix for text in decimals(values, precision)]  # type: ignore[arg-type]
+    return [text + suffix for text in decimals(values, precision)]
 
 
 def definitions(operations: set[str], precision: Precision, module: str) -> list[str]:
@@ -85,9 +83,7 @@ def sine_series(precision: Precision) -> list[float]:
     """
     with mpmath.workdps(40):
         terms = 5 if precision is Precision.FLOAT32 else 9
-        series = mpmath.chebyfit(
-            lambda z: 2 * mpmath.pi * mpmath.sincpi(2 * mpmath.sqrt(z)), [0, 1 / 16], terms
-        )
+        series = mpmath.chebyfit(lambda z: 2 * mpmath.pi * mpmath.sincpi(2 * mpmath.sqrt(z)), [0, 1 / 16], terms)
         return [float(coefficient) for coefficient in series]
 
 
@@ -96,6 +92,4 @@ def _cos_turns(precision: Precision, module: str) -> str:
     two_pi, shift, first, *others = literals([2 * np.pi, 1.5 * 2**bits, *sine_series(precision)], precision)
     steps = [f"    series = series * s2 {'-' if c[0] == '-' else '+'} {c.lstrip('-')};" for c in others]
     horner = "\n".join([spell(f"    $real series = {first};", precision), *steps])
-    return spell(
-        _COS_TURNS, precision, NAME=module.upper(), two_pi=two_pi, shift=shift, bits=bits, horner=horner
-    )
+    return spell(_COS_TURNS, precision, NAME=module.upper(), two_pi=two_pi, shift=shift, bits=bits, horner=horner)

@@ -70,8 +70,8 @@ class Loops:
         elif isinstance(statement, Declare):
             self.declare(statement.variable)
         elif isinstance(statement, nodes.If | For):
-            header = nodes.with_values(statement, lambda value: self.element(value, ()))
-            self.block.append(replace(header, body=self.convert(statement.body)))  # type: ignore[call-arg]
+            converted = replace(statement, body=self.convert(statement.body))
+            self.block.append(nodes.with_values(converted, lambda value: self.element(value, ())))
         else:
             self.block.append(statement)
 
@@ -105,9 +105,7 @@ class Loops:
         self._depth -= deeper
         self.block.append(For(counter, count, body))
 
-    def each(
-        self, shape: Shape, unrolled: bool, visit: Callable[[Position], None], outer: Position = ()
-    ) -> None:
+    def each(self, shape: Shape, unrolled: bool, visit: Callable[[Position], None], outer: Position = ()) -> None:
         if not shape:
             visit(outer)
         elif unrolled or shape[0] == 1:
@@ -124,9 +122,7 @@ class Loops:
 
     def element(self, node: Expr, at: Position) -> Expr:
         """One element of a value, broadcast. Any loop that it needs is added to the block."""
-        at = tuple(
-            0 if size == 1 else i for size, i in zip(node.shape, at[len(at) - len(node.shape) :], strict=True)
-        )
+        at = tuple(0 if size == 1 else i for size, i in zip(node.shape, at[len(at) - len(node.shape) :], strict=True))
         if isinstance(node, View):
             return self.select(node.variable, _compose(node.index, at))
         if isinstance(node, Stack):
@@ -137,9 +133,7 @@ class Loops:
         if isinstance(node, Reduce) and (test := _array_test(node)):
             return test
         if isinstance(node, Reduce):
-            return self._combine(
-                node.operation, node, node.args[0].shape, lambda k: self.element(node.args[0], k)
-            )
+            return self._combine(node.operation, node, node.args[0].shape, lambda k: self.element(node.args[0], k))
         args = tuple(self.element(arg, at) for arg in node.args)
         if isinstance(node, Apply) and node.operation in ("add", "mul", "neg", "and"):
             return _join(node.operation, list(args))
@@ -178,19 +172,14 @@ class Loops:
     def _assign(self, statement: Assign) -> None:
         zeroed = statement.value == ZERO and not statement.target.index
         if not (self.declare(statement.target.variable, zeroed) and zeroed):
-            self.each(
-                statement.target.shape, must_unroll(statement.value), lambda at: self.store(statement, at)
-            )
+            self.each(statement.target.shape, must_unroll(statement.value), lambda at: self.store(statement, at))
 
 
 def is_folded(variable: Variable) -> bool:
     """Is this a constant whose numbers are written in place, which also drops its zeros and ones?"""
     if not variable.literal or variable.value is None:
         return False
-    return bool(
-        variable.value.size <= _LARGEST_FOLDED
-        or np.count_nonzero(variable.value) <= 0.6 * variable.value.size
-    )
+    return bool(variable.value.size <= _LARGEST_FOLDED or np.count_nonzero(variable.value) <= 0.6 * variable.value.size)
 
 
 def must_unroll(value: Expr) -> bool:
@@ -201,9 +190,7 @@ def _array_test(node: Reduce) -> ArrayTest | None:
     match node.args[0]:
         case Apply(operation="isfinite", args=(View(index=(), shape=(_,)) as vector,)):
             return ArrayTest("all_finite", vector)
-        case Apply(
-            operation="lt", args=(Apply(operation="abs", args=(View(index=(), shape=(_,)) as vector,)), limit)
-        ):
+        case Apply(operation="lt", args=(Apply(operation="abs", args=(View(index=(), shape=(_,)) as vector,)), limit)):
             return None if limit.shape else ArrayTest("all_below", vector, limit)
     return None
 
@@ -216,9 +203,7 @@ def _compose(index: tuple[nodes.Index, ...], at: Position) -> Position:
             remaining.pop(0)
         elif isinstance(entry, Span):
             i = remaining.pop(0)
-            position.append(
-                i + entry.start if isinstance(i, int) else Counter(i.variable, i.offset + entry.start)
-            )
+            position.append(i + entry.start if isinstance(i, int) else Counter(i.variable, i.offset + entry.start))
         else:
             position.append(entry)
     return (*position, *remaining)
@@ -230,7 +215,5 @@ def _join(operation: str, args: list[Expr]) -> Expr:
     if operation in ("add", "mul"):
         return nodes.add(*args) if operation == "add" else nodes.multiply(*args)
     if operation == "and" and len(args) > 1:
-        return Apply(
-            "and", *(part for arg in args for part in (arg.args if nodes.is_operation(arg, "and") else [arg]))
-        )
+        return Apply("and", *(part for arg in args for part in (arg.args if nodes.is_operation(arg, "and") else [arg])))
     return reduce(lambda a, b: Apply(operation, a, b), args)

@@ -21,21 +21,11 @@ from adaptgen.backends.printer import (
 )
 from adaptgen.program import nodes
 from adaptgen.program.names import identifier
-from adaptgen.program.nodes import (
-    Counter,
-    Expr,
-    Kind,
-    Number,
-    Program,
-    Scope,
-    Span,
-    Statement,
-    Variable,
-    View,
-)
+from adaptgen.program.nodes import Counter, Expr, Kind, Number, Program, Scope, Span, Statement, Variable, View
 from adaptgen.program.operations import Operation, Precedence
 
 _FUNCTIONS = {
+    "every": "def every(flags):\n    return np.count_nonzero(flags) == flags.size  # faster than flags.all()",
     "erf": "erf = np.vectorize(math.erf, otypes=[REAL])",
     "erfc": "erfc = np.vectorize(math.erfc, otypes=[REAL])",
     "cos_turns": "def cos_turns(turns):\n    return np.cos(math.tau * turns)",
@@ -48,9 +38,7 @@ def class_name(module: str) -> str:
     return name if identifier(name) == name else f"{name}Controller"
 
 
-def print_controller(
-    program: Program, precision: Precision, banner: Sequence[str], dt: float
-) -> dict[str, str]:
+def print_controller(program: Program, precision: Precision, banner: Sequence[str], dt: float) -> dict[str, str]:
     printer = _NumpyPrinter(program, precision, precision)
 
     def described(scope: Scope) -> list[dict[str, object]]:
@@ -83,15 +71,11 @@ def print_simulation(program: Program, controller: Precision) -> str:
 
 class _NumpyPrinter(Printer):
     def shared(self, depth: int) -> dict[str, object]:
-        used = operations_used(
-            [statement for function in self.program.functions for statement in function.body]
-        )
+        used = operations_used([statement for function in self.program.functions for statement in function.body])
         return {
             "name": self.program.name,
             "precision": self.precision.value,
-            "constants": [
-                self._constant(constant) for constant in self.program.constants if not constant.bank
-            ],
+            "constants": [self._constant(constant) for constant in self.program.constants if not constant.bank],
             "helpers": [definition for operation, definition in _FUNCTIONS.items() if operation in used],
             "functions": {
                 function.name: {
@@ -113,9 +97,7 @@ class _NumpyPrinter(Printer):
         if value.ndim == 1 and len(outer + name + rows[0]) < WIDTH - 20:
             return f"{name} = np.array({rows[0]}, REAL)"
         lines = (
-            line
-            for row in rows
-            for line in wrap((row if value.ndim == 2 else row[1:-1]) + ",", WIDTH - len(inner))
+            line for row in rows for line in wrap((row if value.ndim == 2 else row[1:-1]) + ",", WIDTH - len(inner))
         )
         return "\n".join([f"{name} = np.array([", *(inner + line for line in lines), f"{outer}], REAL)"])
 
@@ -123,12 +105,7 @@ class _NumpyPrinter(Printer):
         """As text, which Python reads many times faster than it compiles a long list."""
         numbers = decimals(variable.value, self.precision)  # type: ignore[arg-type]
         lines = [" ".join(numbers[start : start + 8]) for start in range(0, len(numbers), 8)]
-        return {
-            "name": variable.name,
-            "shape": _shape(variable.shape),
-            "note": variable.note,
-            "text": "\n".join(lines),
-        }
+        return {"name": variable.name, "shape": _shape(variable.shape), "note": variable.note, "text": "\n".join(lines)}
 
     def _constant(self, constant: Variable) -> str:
         return self.array(constant, 0, constant.name) + (f"  # {constant.note}" if constant.note else "")
@@ -146,11 +123,10 @@ class _NumpyPrinter(Printer):
                     f"{self.text(left, Precedence.PRODUCT)} @ {self.text(right, Precedence.PRODUCT)}",
                     Precedence.PRODUCT,
                 )
-            case nodes.Reduce(operation=operation, args=(array,)):
-                return (
-                    f"{self.text(array, Precedence.POWER)}.{'all' if operation == 'and' else 'max'}()",
-                    Precedence.ATOM,
-                )
+            case nodes.Reduce(operation="and", args=(array,)):
+                return f"every({self.text(array)})", Precedence.ATOM
+            case nodes.Reduce(operation="max", args=(array,)):
+                return f"{self.text(array, Precedence.POWER)}.max()", Precedence.ATOM
             case nodes.Stack():
                 return f"np.array([{', '.join(map(self.text, node.args))}], REAL)", Precedence.ATOM
             case nodes.Apply(operation="isfinite", shape=(), args=(value,)):
@@ -162,9 +138,7 @@ class _NumpyPrinter(Printer):
         return super().expression(node)
 
     def read(self, view: View) -> Printed:
-        return f"REAL({self._place(view)})" if self.is_foreign(view.variable) else self._place(
-            view
-        ), Precedence.ATOM
+        return f"REAL({self._place(view)})" if self.is_foreign(view.variable) else self._place(view), Precedence.ATOM
 
     def _place(self, view: View) -> str:
         scope = view.variable.scope
@@ -172,9 +146,7 @@ class _NumpyPrinter(Printer):
         indices = []
         for index, size in zip(view.index, (*view.variable.shape, None), strict=False):
             if isinstance(index, Span):
-                indices.append(
-                    ":" if index == Span(0, nodes.extent(size or 0)) else f"{index.start}:{index.stop}"
-                )
+                indices.append(":" if index == Span(0, nodes.extent(size or 0)) else f"{index.start}:{index.stop}")
             else:
                 indices.append(self.counter(index) if isinstance(index, Counter) else str(index))
         return prefix + view.variable.name + (f"[{', '.join(indices)}]" if indices else "")
@@ -189,9 +161,7 @@ class _NumpyPrinter(Printer):
                 return
             opening, inner, closing = _bracketed(code)
             yield INDENT * depth + head + opening
-            yield from (
-                INDENT * (depth + 1) + text for text in wrap(inner, WIDTH - len(INDENT) * (depth + 1))
-            )
+            yield from (INDENT * (depth + 1) + text for text in wrap(inner, WIDTH - len(INDENT) * (depth + 1)))
             yield INDENT * depth + closing + tail
 
         match statement:
@@ -209,9 +179,7 @@ class _NumpyPrinter(Printer):
             case nodes.Return(status):
                 yield from line(f"return self._finish(Status.{status.name})")
             case nodes.CallStep(status):
-                arguments = ", ".join(
-                    f"{field.name}={field.name}" for field in self.program.scope(Scope.INPUT)
-                )
+                arguments = ", ".join(f"{field.name}={field.name}" for field in self.program.scope(Scope.INPUT))
                 yield from line(f"{status.name} = ", f"self.step({arguments}).status")
 
     def _assignment(self, statement: nodes.Assign) -> tuple[str, str]:

@@ -20,12 +20,7 @@ from adaptgen.program.operations import OPERATIONS, Operation, Precedence
 WIDTH = 100
 INDENT = "    "
 
-MEMBERS = {
-    Scope.ESTIMATE: "estimates",
-    Scope.INTERNAL: "internals",
-    Scope.TUNABLE: "tunables",
-    Scope.OUTPUT: "held",
-}
+MEMBERS = {Scope.ESTIMATE: "estimates", Scope.INTERNAL: "internals", Scope.TUNABLE: "tunables", Scope.OUTPUT: "held"}
 """The parts of an instance."""
 
 Printed = tuple[str, Precedence]
@@ -59,9 +54,7 @@ def comment_text(text: str) -> str:
 def fill(text: str, width: int) -> list[str]:
     """A comment's lines. An indented comment is an equation, and continues further in."""
     hanging = " " * 6 if text.startswith(" ") else ""
-    lines = textwrap.wrap(
-        text, width, subsequent_indent=hanging, break_long_words=False, break_on_hyphens=False
-    )
+    lines = textwrap.wrap(text, width, subsequent_indent=hanging, break_long_words=False, break_on_hyphens=False)
     return [comment_text(line) for line in lines] or [""]
 
 
@@ -77,7 +70,8 @@ def wrap(code: str, width: int) -> list[str]:
 
 def operations_used(statements: list[Statement]) -> set[str]:
     values = (value for statement in nodes.walk(statements) for value in nodes.values_of(statement))
-    return {getattr(node, "operation", "") for value in values for node in value.walk()}
+    found = (node for value in values for node in value.walk())
+    return {"every" if isinstance(node, nodes.Reduce) else getattr(node, "operation", "") for node in found}
 
 
 @cache
@@ -125,11 +119,7 @@ class Printer(ABC):
         text = self.text(first, leftmost)
         for arg in others:
             subtracted = node.operation == "add" and nodes.is_operation(arg, "neg")
-            text += (
-                f" - {self.text(arg.args[0], precedence)}"
-                if subtracted
-                else spelling + self.text(arg, precedence)
-            )
+            text += f" - {self.text(arg.args[0], precedence)}" if subtracted else spelling + self.text(arg, precedence)
         return text, precedence
 
     def block(self, statements: Sequence[Statement], depth: int) -> list[str]:

@@ -31,14 +31,10 @@ class Real(StrEnum):
     float64 = "float64"
 
 
-Model = Annotated[
-    str, typer.Argument(metavar="MODEL", help="A model file, or a model that ships, such as wing_rock.")
-]
+Model = Annotated[str, typer.Argument(metavar="MODEL", help="A model file, or a model that ships, such as wing_rock.")]
 Precision = Annotated[Real, typer.Option(help="The controller's number type.")]
 Json = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
-AllowRefuted = Annotated[
-    bool, typer.Option("--allow-refuted", help="Generate code even if a claim is refuted.")
-]
+AllowRefuted = Annotated[bool, typer.Option("--allow-refuted", help="Generate code even if a claim is refuted.")]
 
 
 def _print_version(wanted: bool) -> None:
@@ -49,9 +45,7 @@ def _print_version(wanted: bool) -> None:
 
 @app.callback()
 def _adaptgen(
-    version: Annotated[
-        bool, typer.Option("--version", callback=_print_version, help="Print the version.")
-    ] = False,
+    version: Annotated[bool, typer.Option("--version", callback=_print_version, help="Print the version.")] = False,
 ) -> None:
     """Derive, verify and generate adaptive controllers as standalone C or numpy.
 
@@ -62,9 +56,7 @@ def _adaptgen(
 @app.command()
 def build(
     model: Model,
-    out: Annotated[
-        Path | None, typer.Option(metavar="DIR", help="Where to write, by default build/NAME.")
-    ] = None,
+    out: Annotated[Path | None, typer.Option(metavar="DIR", help="Where to write, by default build/NAME.")] = None,
     precision: Precision = Real.float64,
     allow_refuted: AllowRefuted = False,
 ) -> None:
@@ -75,17 +67,13 @@ def build(
     with terminal.progress_bar() as progress:
         result = adaptgen.build(model, out, precision, allow_refuted, progress, terminal.show)
     simulation = result.simulation
-    typer.echo(
-        "\n" + (simulation_table(simulation) if simulation else "Not simulated: the model has no scenario.")
-    )
+    typer.echo("\n" + (simulation_table(simulation) if simulation else "Not simulated: the model has no scenario."))
     typer.echo("\nWrote\n" + "\n".join(f"  {path}" for path in result.files))
     raise typer.Exit(1 if simulation and simulation.divergence else 0)
 
 
 @app.command()
-def derive(
-    model: Model, latex: Annotated[bool, typer.Option("--latex", help="Print LaTeX.")] = False
-) -> None:
+def derive(model: Model, latex: Annotated[bool, typer.Option("--latex", help="Print LaTeX.")] = False) -> None:
     """Print the derivation and the sampled law."""
     typer.echo(str(adaptgen.derive(model, latex)))
 
@@ -126,15 +114,9 @@ def generate(
 @app.command()
 def simulate(
     model: Model,
-    scenario: Annotated[
-        str | None, typer.Option(metavar="NAME", help="By default, the first declared.")
-    ] = None,
-    seconds: Annotated[
-        float | None, typer.Option(metavar="T", help="Replaces the scenario's length.")
-    ] = None,
-    backend: Annotated[
-        Target | None, typer.Option(help="By default C, or numpy if there is no compiler.")
-    ] = None,
+    scenario: Annotated[str | None, typer.Option(metavar="NAME", help="By default, the first declared.")] = None,
+    seconds: Annotated[float | None, typer.Option(metavar="T", help="Replaces the scenario's length.")] = None,
+    backend: Annotated[Target | None, typer.Option(help="By default C, or numpy if there is no compiler.")] = None,
     precision: Precision = Real.float64,
     out: Annotated[Path | None, typer.Option(metavar="FILE", help="Write every sample as CSV.")] = None,
     plot: Annotated[Path | None, typer.Option(metavar="FILE", help="Write a PNG, SVG or PDF plot.")] = None,

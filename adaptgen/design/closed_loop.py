@@ -40,15 +40,7 @@ MOST_SUBSTEPS = 1024
 # Halving the step at a switch, such as dry friction, gains little and could go on at every sample.
 _MOST_SUBSTEPS_IF_SWITCHED = 16
 _LOG_NUMBERS = 2**19
-_LOGGED = (
-    Role.STATE,
-    Role.INPUT,
-    Role.CONTROL,
-    Role.INTERNAL,
-    Role.ESTIMATE,
-    Role.OUTPUT,
-    Role.UNKNOWN_FUNCTION,
-)
+_LOGGED = (Role.STATE, Role.INPUT, Role.CONTROL, Role.INTERNAL, Role.ESTIMATE, Role.OUTPUT, Role.UNKNOWN_FUNCTION)
 
 
 @dataclass(frozen=True)
@@ -83,9 +75,7 @@ class _LoopWriter:
         self.simulate = Expander(self._definition)
         """Writes an expression in terms of time, the plant's state, settings and what the controller holds."""
         self.states = self.model.declared(Role.STATE)
-        self.sensed = [
-            each for each, field in self.step.fields.items() if field.variable.scope is Scope.INPUT
-        ]
+        self.sensed = [each for each, field in self.step.fields.items() if field.variable.scope is Scope.INPUT]
         self.held = [each for each in self.step.fields if each not in self.sensed and not each.features]
         self.rates = {state: self.simulate(self._rate_of(state)) for state in self.model.symbols(Role.STATE)}
         self.signals = [
@@ -93,12 +83,8 @@ class _LoopWriter:
             for each in self.model.declared(*_LOGGED)
             if each.role is not Role.UNKNOWN_FUNCTION or each.symbols.flat[0] in self.values
         ]
-        self.errors = {
-            e: value for d in design.controller.derivations for e, value in d.error.pairs().items()
-        }
-        self.constants = [
-            s for s in self.model.symbols(Role.UNKNOWN) if s in self.values and self.values[s].is_number
-        ]
+        self.errors = {e: value for d in design.controller.derivations for e, value in d.error.pairs().items()}
+        self.constants = [s for s in self.model.symbols(Role.UNKNOWN) if s in self.values and self.values[s].is_number]
 
     def _rate_of(self, symbol: sp.Symbol) -> sp.Expr:
         return self.system.resolve(self.scenario.odes.get(symbol, self.model.rate_of(symbol)))
@@ -111,9 +97,7 @@ class _LoopWriter:
         if source is not None:
             if model.role_of(source) is Role.ESTIMATE:
                 raise ModelError(
-                    f"the simulation needs {symbol}",
-                    "keep estimates' rates out of the plant",
-                    self.scenario.place,
+                    f"the simulation needs {symbol}", "keep estimates' rates out of the plant", self.scenario.place
                 )
             return total_derivative(self.simulate(source), self._rate_of), self.scenario.place
         if not owner or owner.role not in (Role.INPUT, Role.UNKNOWN, Role.UNKNOWN_FUNCTION):
@@ -171,9 +155,7 @@ class _LoopWriter:
                 values |= self._collect(applied, k)
                 errors = [values[None]] if self.errors else []
                 builder.pack(log[k], [*(values[each] for each in self.signals), *errors, status, ZERO])
-                healthy = Apply(
-                    "and", Apply("eq", status, ZERO), every(Apply("le", Apply("abs", log[k]), bound[0]))
-                )
+                healthy = Apply("and", Apply("eq", status, ZERO), every(Apply("le", Apply("abs", log[k]), bound[0])))
                 with builder.when(Apply("not", healthy)):
                     builder.emit(Break())
                 if self.rates:
@@ -194,18 +176,14 @@ class _LoopWriter:
         self.lowering.bind(each.symbols, local)
         return local
 
-    def _unpack(
-        self, declarations: list[Declaration], vector: View, suffix: str
-    ) -> dict[Declaration | None, Expr]:
+    def _unpack(self, declarations: list[Declaration], vector: View, suffix: str) -> dict[Declaration | None, Expr]:
         parts = unpack(vector, [each.shape for each in declarations])
         return {each: self._copy(each, part, suffix) for each, part in zip(declarations, parts, strict=True)}
 
     def _evaluate(self, name: str, cells: Cells) -> View:
         return self.lowering.let(name, map_cells(self.simulate, cells))
 
-    def _sense(
-        self, time: View, plant: View, applied: View, noise: View | None
-    ) -> dict[Declaration | None, Expr]:
+    def _sense(self, time: View, plant: View, applied: View, noise: View | None) -> dict[Declaration | None, Expr]:
         """Gives the step its inputs, and returns the signals as they are before it. None holds the errors."""
         self.builder.comment("Sample the plant and the inputs.")
         self.lowering.bind(cells_of(TIME), time)
@@ -228,15 +206,9 @@ class _LoopWriter:
     def _collect(self, applied: View, k: Counter) -> dict[Declaration | None, Expr]:
         """Reads what the step gave, and queues the control behind the delay."""
         controls = self.model.declared(Role.CONTROL)
-        sources = {
-            each: self.step.fields[each] for each in self.model.declared(Role.ESTIMATE)
-        } | self.step.results
-        values: dict[Declaration | None, Expr] = {
-            each: self._copy(each, view, "now") for each, view in sources.items()
-        }
-        self.builder.pack(
-            applied[Counter(k.variable, 1 + self.scenario.delay)], [values[each] for each in controls]
-        )
+        sources = {each: self.step.fields[each] for each in self.model.declared(Role.ESTIMATE)} | self.step.results
+        values: dict[Declaration | None, Expr] = {each: self._copy(each, view, "now") for each, view in sources.items()}
+        self.builder.pack(applied[Counter(k.variable, 1 + self.scenario.delay)], [values[each] for each in controls])
         self._unpack(controls, applied[Counter(k.variable, 1)], "applied")
         return values
 
@@ -246,8 +218,7 @@ class _LoopWriter:
             self._unpack(self.states, point, "stage")
             rates = [map_cells(self.rates.get, each.symbols) for each in self.states]
             self.builder.pack(
-                slope,
-                [self.lowering.let(f"{e.name}_rate", r) for e, r in zip(self.states, rates, strict=True)],
+                slope, [self.lowering.let(f"{e.name}_rate", r) for e, r in zip(self.states, rates, strict=True)]
             )
 
         self.builder.comment("Integrate the plant over one sample, with the control held.")

@@ -42,13 +42,9 @@ class Controller:
 def derive_controller(system: System, names: Namespace) -> Controller:
     feedback, regressors = with_regressors(system, names)
     derivations = derive_laws(system, feedback, names)
-    computable = [
-        d for d in derivations if not any(map(system.unavailable, symbols_in(*d.error.values.flat)))
-    ]
+    computable = [d for d in derivations if not any(map(system.unavailable, symbols_in(*d.error.values.flat)))]
     # An error that depends on an estimate is out of date once that estimate has moved.
-    reusable = [
-        d.coordinates for d in computable if system.estimates.isdisjoint(symbols_in(*d.error.values.flat))
-    ]
+    reusable = [d.coordinates for d in computable if system.estimates.isdisjoint(symbols_in(*d.error.values.flat))]
 
     def shorten(expression: sp.Expr) -> sp.Expr:
         for coordinates in reusable:
@@ -64,11 +60,7 @@ def derive_controller(system: System, names: Namespace) -> Controller:
         [*(d.error for d in derivations), *(replace(d, values=map_cells(shorten, d.values)) for d in later)],
         derivations,
         shortened({symbol: value for d in derivations for symbol, value in d.gradient.items()}),
-        {
-            each: _bank_arguments(system, each)
-            for each in system.model.declared(Role.ESTIMATE)
-            if each.features
-        },
+        {each: _bank_arguments(system, each) for each in system.model.declared(Role.ESTIMATE) if each.features},
         shortened(feedback),
         shortened(system.outputs),
         [replace(group, rates=shortened(group.rates)) for group in internal_groups(system)],

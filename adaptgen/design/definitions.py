@@ -34,13 +34,9 @@ def define(names: Namespace, name: str, values: Cells, meaning: str) -> Definiti
 def with_regressors(system: System, names: Namespace) -> tuple[dict[sp.Symbol, sp.Expr], list[Definition]]:
     """The feedback as u = ... + regressor·estimate, for each array of estimates that enters it linearly."""
     feedback, regressors = dict(system.feedback), []
-    arrays = [
-        each for each in system.model.declared(Role.ESTIMATE) if each.symbols.size > 1 and not each.features
-    ]
+    arrays = [each for each in system.model.declared(Role.ESTIMATE) if each.symbols.size > 1 and not each.features]
     for estimate in arrays if feedback else []:
-        rows = dict(
-            zip(feedback, jacobian(list(feedback.values()), list(estimate.symbols.flat)), strict=True)
-        )
+        rows = dict(zip(feedback, jacobian(list(feedback.values()), list(estimate.symbols.flat)), strict=True))
         rows = {control: row for control, row in rows.items() if row}
         entries = [entry for row in rows.values() for entry in row.values()]
         linear = not any(s in system.estimates or s in system.model.open_rates for s in symbols_in(*entries))
@@ -71,10 +67,6 @@ def _name_entries(
         regressor = define(names, name, cells_of(distinct), meaning)
         symbol_for = dict(zip(distinct, regressor.symbols.flat, strict=True))
         return regressor, [{s: split[e][0] * symbol_for[split[e][1]] for s, e in row.items()} for row in rows]
-    matrix = cells_of(
-        [[sign * row.get(symbol, sp.S.Zero) for symbol in estimate.symbols.flat] for row in rows]
-    )
+    matrix = cells_of([[sign * row.get(symbol, sp.S.Zero) for symbol in estimate.symbols.flat] for row in rows])
     regressor = define(names, name, matrix, meaning)
-    return regressor, [
-        dict(zip(estimate.symbols.flat, sign * np.ravel(row), strict=True)) for row in regressor.symbols
-    ]
+    return regressor, [dict(zip(estimate.symbols.flat, sign * np.ravel(row), strict=True)) for row in regressor.symbols]

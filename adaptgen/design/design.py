@@ -39,19 +39,13 @@ def design(model: Model) -> Design:
     try:
         controller = derive_controller(system, names)
     except TooLargeError:
-        raise ModelError(
-            "the law is too large to multiply out", "simplify Q or the plant", _first_law(model)
-        ) from None
+        raise ModelError("the law is too large to multiply out", "simplify Q or the plant", _first_law(model)) from None
     except ZeroDivisionError:
-        raise ModelError(
-            "the law divides by zero everywhere", "check the denominators", _first_law(model)
-        ) from None
+        raise ModelError("the law divides by zero everywhere", "check the denominators", _first_law(model)) from None
     step = write_step(controller, identifiers, names)
 
     def true_values(role: Role) -> dict[sp.Symbol, sp.Expr | None]:
-        return dict.fromkeys(model.symbols(role)) | {
-            s: system.resolve(v) for s, v in model.values(role).items()
-        }
+        return dict.fromkeys(model.symbols(role)) | {s: system.resolve(v) for s, v in model.values(role).items()}
 
     subject = Subject(
         step=step.program,
@@ -77,11 +71,7 @@ def _argument(derivation: Derivation, step: Step) -> LyapunovArgument:
         Storage(
             [
                 Learned(
-                    e.name,
-                    e.symbols,
-                    step.fields[e].variable,
-                    map_cells(derivation.factors.get, e.symbols),
-                    e.ideal,
+                    e.name, e.symbols, step.fields[e].variable, map_cells(derivation.factors.get, e.symbols), e.ideal
                 )
                 for e in adaptation.estimates
             ],
@@ -116,11 +106,7 @@ def fingerprint(model: Model) -> str:
     )
     equations = tuple((symbol, equation.right) for symbol, equation in (model.odes | model.feedbacks).items())
     laws = tuple(
-        (
-            tuple(law.symbols),
-            tuple((o.function, o.errors) for o in law.objectives),
-            flat(law.geometry.entries),
-        )
+        (tuple(law.symbols), tuple((o.function, o.errors) for o in law.objectives), flat(law.geometry.entries))
         for law in model.adaptations
     )
     return digest((model.name, model.dt, declarations, equations, laws))[:16]

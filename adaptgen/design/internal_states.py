@@ -70,10 +70,7 @@ class InternalGroup:
 def internal_groups(system: System) -> list[InternalGroup]:
     internals = system.model.declared(Role.INTERNAL)
     reads = [
-        {
-            system.model.owner.get(s)
-            for s in symbols_in(*(system.dynamics[symbol] for symbol in each.symbols.flat))
-        }
+        {system.model.owner.get(s) for s in symbols_in(*(system.dynamics[symbol] for symbol in each.symbols.flat))}
         for each in internals
     ]
     links = np.array([[other in read for other in internals] for read in reads], dtype=bool)

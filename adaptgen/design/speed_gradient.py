@@ -66,12 +66,8 @@ def _derive(
     signal = None
     if system.estimates.isdisjoint(symbols_in(*errors)):
         # An error that the step cannot compute may still cancel out of the law.
-        hidden = {
-            e: value for e, value in definitions.items() if any(map(system.unavailable, symbols_in(value)))
-        }
-        signal, gradient = _through_controls(
-            system, feedback, names, rate.xreplace(hidden), estimates, definitions
-        )
+        hidden = {e: value for e, value in definitions.items() if any(map(system.unavailable, symbols_in(value)))}
+        signal, gradient = _through_controls(system, feedback, names, rate.xreplace(hidden), estimates, definitions)
     else:
         # As in backstepping. The errors, not the states, are what is held still while an estimate varies.
         closed = normal_form(rate, system.feedback | coordinates.replaced).expression()
@@ -97,9 +93,7 @@ def _derive(
     for adaptation in adaptations:
         _require_computable(system, adaptation, gradient)
         _share_factors(adaptation, gradient, factors)
-    return Derivation(
-        adaptations, declared, error, coordinates, function, signal, gradient, factors, at_estimates
-    )
+    return Derivation(adaptations, declared, error, coordinates, function, signal, gradient, factors, at_estimates)
 
 
 def _through_controls(
@@ -112,9 +106,7 @@ def _through_controls(
 ) -> tuple[Definition | None, dict[sp.Symbol, sp.Expr]]:
     """The gradient by the chain rule, as signal·regressor, where the signal is ∂Q̇/∂u."""
     direct, *rows = jacobian([rate, *feedback.values()], [*estimates, *feedback])
-    regressors = {
-        control: row for control, row in zip(feedback, rows, strict=True) if row and control in direct
-    }
+    regressors = {control: row for control, row in zip(feedback, rows, strict=True) if row and control in direct}
     direct = {symbol: value.xreplace(feedback) for symbol, value in direct.items()}
     separated = [separate(system, direct[control], definitions) for control in regressors]
     known = [part for _, part in separated]
@@ -184,9 +176,7 @@ def _share_factors(
     for group in connected(np.asarray(gain != 0)):
         driven = {factors[symbols[i]]: symbols[i] for i in group if gradient[symbols[i]] != 0}
         if len(driven) > 1:
-            listed = " and ".join(
-                f"{symbol} (factor {text(factor)})" for factor, symbol in list(driven.items())[:2]
-            )
+            listed = " and ".join(f"{symbol} (factor {text(factor)})" for factor, symbol in list(driven.items())[:2])
             raise ModelError(
                 f"the gain couples {listed}, so it cannot absorb their unknown factors",
                 "make the gain block diagonal, with a block for each factor",

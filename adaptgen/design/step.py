@@ -25,6 +25,7 @@ from adaptgen.program.nodes import (
     Program,
     Return,
     Scope,
+    Shape,
     Status,
     Variable,
     View,
@@ -66,10 +67,7 @@ class _StepWriter:
         self.results = {each: self._result(each, Scope.OUTPUT) for each in returned}
         self.tick = Variable("tick", (), Scope.CLOCK, Kind.TICKS, "samples accepted so far").view
         self.dt = self.builder.table(
-            "dt",
-            np.array(float(self.model.dt)),
-            meaning=cells_of(SAMPLE_TIME),
-            note="sample time, in seconds",
+            "dt", np.array(float(self.model.dt)), meaning=cells_of(SAMPLE_TIME), note="sample time, in seconds"
         )
         self.time: View | None = None
         # Stored at the very end, so that a rejected sample changes nothing.
@@ -101,15 +99,13 @@ class _StepWriter:
         symbols = {view.variable: each.symbols for each, view in members}
         if self.time:
             symbols[self.time.variable] = cells_of(TIME)
-        program = builder.program(
-            module_name(self.model.name), [*(v.variable for _, v in members), self.tick.variable]
-        )
+        program = builder.program(module_name(self.model.name), [*(v.variable for _, v in members), self.tick.variable])
         return Step(program, self.fields, self.results, symbols)
 
     def _field(self, each: Declaration) -> View:
         name, scope = self.identifiers[each.name], _SCOPES[each.role]
         if each.features:
-            shape = (*each.shape, Axis(name, each.features.count))
+            shape: Shape = (*each.shape, Axis(name, each.features.count))
             return Variable(name, shape, scope, note=f"weights of {each.features}").view
         first = None if scope is Scope.INPUT or each.value is None else each.value.astype(float)
         field = Variable(name, each.shape, scope, note=self._note(each), value=first).view
@@ -143,9 +139,7 @@ class _StepWriter:
             builder.comment("Time comes from a count of samples, so that rounding does not accumulate.")
             ticks, frequency = Apply("real", self.tick), 1 / self.model.dt
             # Dividing gives exactly 0.3 at tick 3 of 10 per second, where multiplying does not.
-            self.time = builder.let(
-                "t", ticks / Number(frequency) if frequency.is_Integer else ticks * self.dt
-            )
+            self.time = builder.let("t", ticks / Number(frequency) if frequency.is_Integer else ticks * self.dt)
             self.lowering.bind(cells_of(TIME), self.time)
         for definition in self.controller.definitions:
             if not needed.isdisjoint(definition.symbols.flat):
@@ -171,13 +165,8 @@ class _StepWriter:
                 for line in self._equations("gradient of {}", e.symbols, g)
             ),
         )
-        lowered = [
-            self.lowering.lower(f"{name}_gradient", cells)
-            for name, cells in zip(names, gradients, strict=True)
-        ]
-        velocities = adaptation.geometry.velocities(
-            self.lowering, names[0], lowered, [e.shape for e in estimates]
-        )
+        lowered = [self.lowering.lower(f"{name}_gradient", cells) for name, cells in zip(names, gradients, strict=True)]
+        velocities = adaptation.geometry.velocities(self.lowering, names[0], lowered, [e.shape for e in estimates])
         rates = {}
         for estimate, name, velocity in zip(estimates, names, velocities, strict=True):
             rates[estimate] = builder.let(f"{name}_rate", velocity, estimate.shape)
@@ -189,24 +178,18 @@ class _StepWriter:
     def _run_banks(self, rates: dict[Declaration, View]) -> list[View]:
         """Learns and evaluates each bank in one pass, and returns the pending values that it has checked."""
         builder, lowering = self.builder, self.lowering
-        builder.comment(
-            "Weights are updated in place, so whatever could reject this sample is checked first."
-        )
+        builder.comment("Weights are updated in place, so whatever could reject this sample is checked first.")
         checked = list(self.pending.values())
         tests = [Apply("isfinite", value) for value in checked]
         if hazards := list(dict.fromkeys(self._hazards(*self.controller.after_learning()))):
             tests += [Apply("isfinite", lowering.lower("term", cells_of(hazard))) for hazard in hazards]
-        bound = builder.table(
-            "bank_bound", np.array(_BANK_BOUND), note="below this, no sum over a bank overflows"
-        )
+        bound = builder.table("bank_bound", np.array(_BANK_BOUND), note="below this, no sum over a bank overflows")
         passes = []
         for estimate, cells in self.controller.bank_arguments.items():
             name, weights = self.identifiers[estimate.name], self.fields[estimate]
             assert estimate.features and weights.bank
             bank = estimate.features.bank(builder, name, weights.bank, cells.size)
-            arguments = builder.stored(
-                f"{name}_arguments", lowering.lower(f"{name}_arguments", cells), cells.shape
-            )
+            arguments = builder.stored(f"{name}_arguments", lowering.lower(f"{name}_arguments", cells), cells.shape)
             increment = builder.let(f"{name}_increment", self.dt * bank.scale * rates[estimate])
             tests += [Apply("lt", Apply("abs", value), bound) for value in (arguments, increment)]
             passes.append((estimate, name, weights, bank, arguments, increment))
@@ -220,9 +203,7 @@ class _StepWriter:
             )
             activations = bank.activations(builder, arguments)
             builder.assign(weights, bank.transpose_apply(increment, activations), accumulate=True)
-            self._set_result(
-                estimate, bank.scale * builder.let(f"{name}_sum", bank.apply(weights, activations))
-            )
+            self._set_result(estimate, bank.scale * builder.let(f"{name}_sum", bank.apply(weights, activations)))
         return checked
 
     def _hazards(self, *expressions: sp.Expr) -> Iterator[sp.Expr]:
@@ -250,21 +231,15 @@ class _StepWriter:
 
     def _advance_internals(self) -> None:
         for group in self.controller.internals:
-            equations = self._equations(
-                "d({})/dt", cells_of([*group.rates]), cells_of([*group.rates.values()])
-            )
+            equations = self._equations("d({})/dt", cells_of([*group.rates]), cells_of([*group.rates.values()]))
             self.builder.comment(f"Internal state, {group.method}.", *equations)
             time = self.time if TIME in symbols_in(*group.rates.values()) else None
             advanced = group.advance(self.lowering, self.fields, self.model.dt, self.dt, time)
             for member, value in zip(group.members, advanced, strict=True):
-                self.pending[self.fields[member]] = self.builder.let(
-                    f"{self.identifiers[member.name]}_next", value
-                )
+                self.pending[self.fields[member]] = self.builder.let(f"{self.identifiers[member.name]}_next", value)
 
 
 def _can_fail(node: sp.Expr) -> bool:
     if node.is_Pow:
         return not (node.is_number or (node.exp.is_Integer and node.exp > 0))
-    return isinstance(
-        node, (sp.log, sp.exp, sp.sinh, sp.cosh, sp.asin, sp.acos, sp.acosh, sp.atanh, sp.Piecewise)
-    )
+    return isinstance(node, (sp.log, sp.exp, sp.sinh, sp.cosh, sp.asin, sp.acos, sp.acosh, sp.atanh, sp.Piecewise))

@@ -54,16 +54,12 @@ class System:
         self.outputs = {symbol: self.resolve(symbol) for symbol in model.symbols(Role.OUTPUT)}
         self.unknowns = set(model.symbols(Role.UNKNOWN, Role.UNKNOWN_FUNCTION))
         self.estimates = set(model.symbols(Role.ESTIMATE))
-        self.ranges = {
-            symbol: ends for each in model.declarations.values() for symbol, ends in each.ranges.items()
-        }
+        self.ranges = {symbol: ends for each in model.declarations.values() for symbol, ends in each.ranges.items()}
 
         for symbol, law in self.feedback.items():
             self.require_available([law], f"the feedback for {symbol}", model.feedbacks[symbol].place)
         for symbol in model.symbols(Role.INTERNAL):
-            self.require_available(
-                [self.dynamics[symbol]], f"the equation for {symbol}", model.odes[symbol].place
-            )
+            self.require_available([self.dynamics[symbol]], f"the equation for {symbol}", model.odes[symbol].place)
         for symbol, value in self.outputs.items():
             self.require_available([value], f"the output {symbol}", model.owner[symbol].place)
 
@@ -74,20 +70,14 @@ class System:
         """Why the step cannot know this symbol, and a remedy."""
         owner = self.model.owner.get(symbol)
         if symbol in self.unknowns:
-            return (
-                f"the unknown {symbol}",
-                "use an estimate of it, or declare it with m.tunable if it is known",
-            )
+            return (f"the unknown {symbol}", "use an estimate of it, or declare it with m.tunable if it is known")
         if owner and not owner.measured:
             return f"{symbol}, which is not measured", "measure it, or observe it with an internal state"
         if symbol in self.model.open_rates:
             source = self.model.open_rates[symbol]
             if self.model.role_of(source) is Role.ESTIMATE and not self.model.owner[source].features:
                 return None
-            return (
-                f"the derivative {symbol}, which is not available",
-                "declare it with m.input(..., derivatives=n)",
-            )
+            return (f"the derivative {symbol}, which is not available", "declare it with m.input(..., derivatives=n)")
         return None
 
     def require_available(self, expressions: Iterable[sp.Expr], what: str, place: Place) -> None:
@@ -105,9 +95,7 @@ class System:
         if source in model.odes:
             return model.odes[source].right, model.odes[source].place
         if source in model.feedbacks:
-            return total_derivative(model.feedbacks[source].right, model.rate_of), model.feedbacks[
-                source
-            ].place
+            return total_derivative(model.feedbacks[source].right, model.rate_of), model.feedbacks[source].place
         lower = self._definition(source)
         return (total_derivative(lower[0], model.rate_of), lower[1]) if lower else None
 
@@ -127,9 +115,7 @@ class System:
                 if lacking := [symbol for symbol in each.symbols.flat if symbol not in given]:
                     name = each.name if len(lacking) == each.symbols.size else lacking[0]
                     raise ModelError(
-                        f"the {each.role.value} {name} has no {missing}",
-                        f"add {call.format(name)}",
-                        each.place,
+                        f"the {each.role.value} {name} has no {missing}", f"add {call.format(name)}", each.place
                     )
         if not model.declared(Role.CONTROL, Role.ESTIMATE, Role.OUTPUT):
             raise ModelError(

@@ -9,9 +9,7 @@ from adaptgen.design.system import System
 from adaptgen.model.declarations import Role
 
 
-def separate(
-    system: System, expression: sp.Expr, definitions: dict[sp.Symbol, sp.Expr]
-) -> tuple[sp.Expr, sp.Expr]:
+def separate(system: System, expression: sp.Expr, definitions: dict[sp.Symbol, sp.Expr]) -> tuple[sp.Expr, sp.Expr]:
     """expression = factor · rest, with the factor a positive constant and as few unknowns in the rest as can be.
 
     `definitions` gives the named values in the expression, in case unknowns cancel only without them.
@@ -24,9 +22,7 @@ def separate(
         constants, rest = sp.sift(sp.Mul.make_args(product), is_unknown_constant, binary=True)
         signs = [sign_of(constant, system.ranges) for constant in constants]
         factor = sp.Mul(*(sign * constant for sign, constant in zip(signs, constants, strict=True) if sign))
-        return factor, sp.Mul(
-            *rest, *(sign or constant for sign, constant in zip(signs, constants, strict=True))
-        )
+        return factor, sp.Mul(*rest, *(sign or constant for sign, constant in zip(signs, constants, strict=True)))
 
     def is_unknown_constant(part: sp.Expr) -> bool:
         roles = {system.model.role_of(symbol) for symbol in symbols_in(part)}

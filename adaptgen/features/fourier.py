@@ -42,9 +42,7 @@ class Fourier:
                 "give one length scale, or one for each argument",
             )
         numbers = self.count * (arguments + 1 + outputs)
-        limits.require_at_most(
-            numbers, limits.BANK_NUMBERS, "the count of numbers in the bank", "use fewer features"
-        )
+        limits.require_at_most(numbers, limits.BANK_NUMBERS, "the count of numbers in the bank", "use fewer features")
 
     def tables(self, arguments: int) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
         """w/2π and b/2π: the frequencies and phases in turns, as generated code holds them."""

@@ -11,7 +11,7 @@ from adaptgen.algebra.matrices import exact_matrix, lowest_direction
 from adaptgen.algebra.text import text
 from adaptgen.errors import ModelError, caller
 from adaptgen.program.builder import size_of, unpack
-from adaptgen.program.nodes import Expr, Shape
+from adaptgen.program.nodes import Expr
 from adaptgen.scalar.lowering import Lowering
 
 _REMEDY = "give a positive number, a list of them, or a symmetric positive definite matrix"
@@ -44,9 +44,7 @@ class Gain:
             )
         for entry in self.entries.flat:
             if not entry.xreplace(tunables).is_number:
-                raise ModelError(
-                    f"the gain {text(entry)} is not constant", "use numbers and tunables", self.place
-                )
+                raise ModelError(f"the gain {text(entry)} is not constant", "use numbers and tunables", self.place)
         self._require_definite(tunables)
 
     def matrix(self, size: int) -> Cells:
@@ -54,7 +52,7 @@ class Gain:
         return self.entries if self.entries.ndim else np.full(size, self.entries.item())
 
     def velocities(
-        self, lowering: Lowering, name: str, gradients: Sequence[Expr], shapes: Sequence[Shape]
+        self, lowering: Lowering, name: str, gradients: Sequence[Expr], shapes: Sequence[tuple[int, ...]]
     ) -> list[Expr]:
         """The rate of each estimate, given its gradient."""
         builder = lowering.builder
@@ -88,9 +86,7 @@ class Gain:
             for entry, value in zip(self.entries.flat, values.flat, strict=True):
                 if value.is_positive is not True:
                     raise ModelError(
-                        f"the gain is not positive definite: it holds {_both(entry, value)}",
-                        _REMEDY,
-                        self.place,
+                        f"the gain is not positive definite: it holds {_both(entry, value)}", _REMEDY, self.place
                     )
         elif not all(v.is_real for v in values.flat) or lowest_direction(exact_matrix(values))[0] < 1:
             raise ModelError("the gain matrix is not positive definite", _REMEDY, self.place)
@@ -108,7 +104,6 @@ def _symmetric(entries: Cells) -> Cells:
         asymmetry = (entries[i, j] - entries[j, i]) ** 2 - entries[i, i] * entries[j, j] / 10**24
         if asymmetry.is_nonpositive is not True:
             raise ModelError(
-                f"the gain matrix is not symmetric positive definite: entries ({i}, {j}) and ({j}, {i}) differ",
-                _REMEDY,
+                f"the gain matrix is not symmetric positive definite: entries ({i}, {j}) and ({j}, {i}) differ", _REMEDY
             )
     return cells_of((entries + entries.T) / 2)

@@ -31,6 +31,4 @@ class Lyapunov:
         parts = error if isinstance(error, list | tuple) else [error]
         self.errors = tuple(cell for part in parts for cell in read_cells(part, "the error").flat)
         if not self.errors or any(cell.is_number for cell in self.errors):
-            raise ModelError(
-                "the error is constant", "give the signal that should go to zero, such as x - xm"
-            )
+            raise ModelError("the error is constant", "give the signal that should go to zero, such as x - xm")

@@ -30,9 +30,7 @@ def load(model: ModelLike) -> Model:
     path = os.fspath(model)
     if not os.path.isfile(path):
         if path not in shipped:
-            raise AdaptgenError(
-                f"there is no model file {path}", f"give a path, or one of: {', '.join(shipped)}"
-            )
+            raise AdaptgenError(f"there is no model file {path}", f"give a path, or one of: {', '.join(shipped)}")
         path = str(shipped[path])
     variables = _run(path)
     models = list({id(value): value for value in variables.values() if isinstance(value, Model)}.values())

@@ -52,9 +52,7 @@ class Model:
         self.input_rates: dict[sp.Symbol, sp.Symbol] = {}
         self.open_rates: dict[sp.Symbol, sp.Symbol] = {}
 
-    def state(
-        self, name: str, size: Size = None, initial: Any = 0, measured: bool = True, range: Any = None
-    ) -> Any:
+    def state(self, name: str, size: Size = None, initial: Any = 0, measured: bool = True, range: Any = None) -> Any:
         """A state of the plant. Measured states are arguments of the step."""
         state = self._declare(name, Role.STATE, size, read_numbers(initial, f"the initial value of {name}"))
         state.measured, state.ranges = bool(measured), read_ranges(range, state.symbols, name)
@@ -80,10 +78,8 @@ class Model:
         """A known number that can change at run time."""
         cells = read_numbers([None] if value is None else value, f"the value of {name}")
         if positive and cells is not None and not all(cell > 0 for cell in cells.flat):
-            raise ModelError(
-                f"{name} is declared positive, but its value is {value}", "give a positive value"
-            )
-        return _public(self._declare(name, Role.TUNABLE, None, cells, **_sign(positive, False)).symbols)
+            raise ModelError(f"{name} is declared positive, but its value is {value}", "give a positive value")
+        return _public(self._declare(name, Role.TUNABLE, None, cells, sign=_sign(positive, False)).symbols)
 
     def unknown(
         self,
@@ -96,7 +92,7 @@ class Model:
     ) -> Any:
         """An unknown constant. `true` serves simulation and analysis, and never reaches the controller."""
         value = read_numbers(true, f"the true value of {name}")
-        unknown = self._declare(name, Role.UNKNOWN, size, value, **_sign(positive, negative))
+        unknown = self._declare(name, Role.UNKNOWN, size, value, sign=_sign(positive, negative))
         unknown.ranges = read_ranges(range, unknown.symbols, name)
         for lower, upper in unknown.ranges.values():
             if (positive and upper <= 0) or (negative and lower >= 0):
@@ -170,13 +166,10 @@ class Model:
             )
         for earlier in self.adaptations:
             for estimate in filter(earlier.estimates.__contains__, group):
-                raise ModelError(
-                    f"{estimate.name} already has a law, from {earlier.place}", "remove one of the two"
-                )
+                raise ModelError(f"{estimate.name} already has a law, from {earlier.place}", "remove one of the two")
         if not objectives or not all(isinstance(objective, Lyapunov) for objective in objectives):
             raise ModelError(
-                "m.adapt needs an objective",
-                "write m.adapt(estimates, ag.Lyapunov(Q, error=e), geometry=...)",
+                "m.adapt needs an objective", "write m.adapt(estimates, ag.Lyapunov(Q, error=e), geometry=...)"
             )
         if not isinstance(adaptation.geometry, Gain):
             raise ModelError(f"geometry is {geometry!r}", "write geometry=ag.Gain(...)")
@@ -198,9 +191,7 @@ class Model:
     ) -> None:
         """A simulation. The first one declared is the default."""
         if read_name(name) in self.scenarios:
-            raise ModelError(
-                f"scenario {name} is declared twice, first at {self.scenarios[name].place}", "rename one"
-            )
+            raise ModelError(f"scenario {name} is declared twice, first at {self.scenarios[name].place}", "rename one")
         settable = [role for role in Role if role not in (Role.CONTROL, Role.OUTPUT)]
         scenario = Scenario(
             name,
@@ -215,9 +206,7 @@ class Model:
         for symbol, value in scenario.values.items():
             owner = self.owner[symbol]
             if owner.features:
-                raise ModelError(
-                    f"the weights of {owner.name} always start at zero", "leave it out of values"
-                )
+                raise ModelError(f"the weights of {owner.name} always start at zero", "leave it out of values")
             if owner.role not in (Role.INPUT, Role.UNKNOWN, Role.UNKNOWN_FUNCTION):
                 read_number(value, f"the value of {symbol}", positive=bool(symbol.is_positive))
         for symbol, value in scenario.noise.items():
@@ -261,13 +250,11 @@ class Model:
         size: Size,
         value: Cells | None = None,
         like: Cells | None = None,
-        **sign: bool,
+        sign: Mapping[str, bool] | None = None,
     ) -> Declaration:
         shape = read_shape(read_name(name), size, like, value)
-        symbols = symbol_array(name, shape, sp.Symbol, **sign)
-        earlier = self.declarations.get(name) or next(
-            (self.owner[s] for s in symbols.flat if s in self.owner), None
-        )
+        symbols = symbol_array(name, shape, sp.Symbol, **(sign or {}))
+        earlier = self.declarations.get(name) or next((self.owner[s] for s in symbols.flat if s in self.owner), None)
         if earlier:
             raise ModelError(
                 f"duplicate symbol: {name} is already declared at {earlier.place}", "rename one of the two"
@@ -281,9 +268,7 @@ class Model:
 
     def _attach_features(self, estimate: Declaration, features: Fourier) -> None:
         if not isinstance(features, Fourier):
-            raise ModelError(
-                f"features is {features!r}", "write features=ag.Fourier(count, length_scale=...)"
-            )
+            raise ModelError(f"features is {features!r}", "write features=ag.Fourier(count, length_scale=...)")
         used = [] if estimate.ideal is None else symbols_in(*estimate.ideal.flat)
         functions = [self.owner[s].arguments for s in used if self.role_of(s) is Role.UNKNOWN_FUNCTION]
         if not functions or len(estimate.shape) > 1:
@@ -294,7 +279,7 @@ class Model:
         if any(estimate.values().values()):
             raise ModelError(f"the weights of {estimate.name} always start at zero", "leave out initial=")
         estimate.arguments = cells_of(
-            list(dict.fromkeys(cell for cells in functions for cell in np.ravel(cells)))
+            list(dict.fromkeys(cell for cells in functions if cells is not None for cell in cells))
         )
         estimate.features = features
         features.check(estimate.arguments.size, estimate.symbols.size)
@@ -322,11 +307,7 @@ class Model:
         cells = self.declarations[value].symbols if isinstance(value, str) else self._read(value, call)
         for cell in cells.flat:
             if self.role_of(cell) not in roles:
-                actual = (
-                    f"declared as {self.owner[cell].role.value}"
-                    if cell in self.owner
-                    else "not a declared symbol"
-                )
+                actual = f"declared as {self.owner[cell].role.value}" if cell in self.owner else "not a declared symbol"
                 raise ModelError(
                     f"{call} was given {text(cell)}, which is {actual}",
                     f"give one of these kinds: {', '.join(role.value for role in roles)}",
@@ -346,9 +327,7 @@ class Model:
                 )
             table[symbol] = Equation(cell, caller())
 
-    def _overrides(
-        self, given: Mapping[Any, Any] | None, argument: str, *roles: Role
-    ) -> dict[sp.Symbol, sp.Expr]:
+    def _overrides(self, given: Mapping[Any, Any] | None, argument: str, *roles: Role) -> dict[sp.Symbol, sp.Expr]:
         if not isinstance(given, Mapping | None):
             raise ModelError(f"{argument} is {given!r}", f"give a dictionary, such as {argument}={{x: 0.1}}")
         overrides: dict[sp.Symbol, sp.Expr] = {}

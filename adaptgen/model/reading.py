@@ -16,21 +16,13 @@ from adaptgen.program.operations import BY_SYMPY_CLASS
 
 _FUNCTIONS = sorted(
     {"sqrt", "Mod", "Piecewise"}
-    | {
-        kind.__name__
-        for kind in BY_SYMPY_CLASS
-        if issubclass(kind, sp.Expr) and kind not in (sp.Add, sp.Mul, sp.Pow)
-    }
+    | {kind.__name__ for kind in BY_SYMPY_CLASS if issubclass(kind, sp.Expr) and kind not in (sp.Add, sp.Mul, sp.Pow)}
 )
 
 
 def read_name(name: Any) -> str:
     if not isinstance(name, str) or not name.strip() or not name.isprintable():
-        hint = (
-            r'write LaTeX as a raw string, such as r"\theta"'
-            if isinstance(name, str) and name.strip()
-            else ""
-        )
+        hint = r'write LaTeX as a raw string, such as r"\theta"' if isinstance(name, str) and name.strip() else ""
         raise ModelError(f"{name!r} cannot be a name", hint or 'give the name as text, such as "x"')
     return name
 

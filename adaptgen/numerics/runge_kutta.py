@@ -32,8 +32,7 @@ CLASSICAL = Tableau(_sixths([[0, 0, 0, 0], [3, 0, 0, 0], [0, 3, 0, 0], [0, 0, 6,
 # A fifth stage, at the result. Using it in place of the fourth gives a method of third order, so the
 # difference between the two slopes estimates the error.
 _CHECKED = Tableau(
-    np.hstack([np.vstack([CLASSICAL.stages, CLASSICAL.weights]), _sixths([[0]] * 5)]),
-    _sixths([1, 2, 2, 1, 0]),
+    np.hstack([np.vstack([CLASSICAL.stages, CLASSICAL.weights]), _sixths([[0]] * 5)]), _sixths([1, 2, 2, 1, 0])
 )
 
 
@@ -63,12 +62,7 @@ def integrate(builder: Builder, state: View, duration: Expr, rate: Rate, substep
         step, elapsed = builder.let("substep", duration / substeps), builder.let("elapsed", ZERO)
         with builder.repeat("part", Apply("index", substeps)):
             result, slopes = runge_kutta(
-                builder,
-                "plant",
-                trial,
-                step,
-                lambda at, time, slope: rate(at, elapsed + time, slope),
-                _CHECKED,
+                builder, "plant", trial, step, lambda at, time, slope: rate(at, elapsed + time, slope), _CHECKED
             )
             after = builder.let("after", result)
             allowed = (Apply("abs", trial) + Apply("abs", after)) * RELATIVE_TOLERANCE + ABSOLUTE_TOLERANCE

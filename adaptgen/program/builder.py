@@ -42,16 +42,12 @@ class Builder:
         for position, line in enumerate(lines):
             self.emit(nodes.Comment(line, starts_paragraph=position == 0))
 
-    def constant(self, name: str, exact: NDArray[np.object_], note: str = "") -> View:
+    def constant(self, name: str, exact: NDArray[Any], note: str = "") -> View:
         """Exact numbers. Without a note, they are nameless coefficients that printers may write in place."""
         return self.table(name, exact.astype(float), meaning=exact, note=note, literal=not note)
 
-    def table(
-        self, name: str, value: NDArray[np.float64], shape: Shape | None = None, **details: Any
-    ) -> View:
-        variable = Variable(
-            self.names.fresh(name), shape or value.shape, Scope.CONSTANT, value=value, **details
-        )
+    def table(self, name: str, value: NDArray[np.float64], shape: Shape | None = None, **details: Any) -> View:
+        variable = Variable(self.names.fresh(name), shape or value.shape, Scope.CONSTANT, value=value, **details)
         self._constants.append(variable)
         return variable.view
 

@@ -98,8 +98,6 @@ def _describe(node: Expr) -> str:
     words = {"add": "sum", "mul": "product", "div": "ratio", "where": "choice"}
     operation = words.get(node.operation, node.operation) if isinstance(node, Apply) else "product"
     views = (part for part in node.walk() if isinstance(part, View) and not part.variable.literal)
-    operands = dict.fromkeys(
-        v.variable.name + "".join(str(i) for i in v.index if isinstance(i, int)) for v in views
-    )
+    operands = dict.fromkeys(v.variable.name + "".join(str(i) for i in v.index if isinstance(i, int)) for v in views)
     name = "_".join([operation, *list(operands)[:2]])
     return name if len(name) <= 24 else f"{operation}_term"

@@ -19,7 +19,7 @@ _C_WORDS = """
 """
 _GENERATED_WORDS = """
     self out status np math range REAL Status Outputs NamedTuple IntEnum Estimates Internals Tunables Held
-    ValueError as_array read_table all_finite all_below
+    ValueError as_array read_table every all_finite all_below
 """
 _CALLED = {
     name + suffix
@@ -38,14 +38,7 @@ _LIBRARY_NAME = re.compile(
 # A generated file of one of these names would hide something that generated code includes or imports.
 _MODULES = ("enum", "features", "math", "numpy", "stddef", "stdint", "string", "strings", "typing")
 
-_ACCENTS = {
-    "\u0307": "_dot",
-    "\u0308": "_ddot",
-    "\u0302": "_hat",
-    "\u0303": "_tilde",
-    "\u0304": "_bar",
-    "'": "_prime",
-}
+_ACCENTS = {"\u0307": "_dot", "\u0308": "_ddot", "\u0302": "_hat", "\u0303": "_tilde", "\u0304": "_bar", "'": "_prime"}
 _MAX_LENGTH = 48
 
 

@@ -74,7 +74,7 @@ class Variable:
     note: str = ""
     value: NDArray[np.float64] | None = None
     """A constant's value or a field's first value. None is zero."""
-    meaning: NDArray[np.object_] | None = None
+    meaning: NDArray[Any] | None = None
     """A constant's exact value, to first order in SAMPLE_TIME. None is an arbitrary table."""
     padding: float = 0.0
     """What a bank's table holds for features that a printer adds, so that they are always zero."""
@@ -123,9 +123,7 @@ class Expr:
         return self._hash
 
     def __eq__(self, other: object) -> bool:
-        return self is other or (
-            isinstance(other, Expr) and self._hash == other._hash and self._key == other._key
-        )
+        return self is other or (isinstance(other, Expr) and self._hash == other._hash and self._key == other._key)
 
     def with_args(self, args: tuple[Expr, ...]) -> Expr:
         return self
@@ -271,12 +269,7 @@ def signed(value: sp.Expr) -> Expr:
 
 
 def add(*terms: Expr) -> Expr:
-    kept = [
-        part
-        for term in terms
-        for part in (term.args if is_operation(term, "add") else (term,))
-        if part != ZERO
-    ]
+    kept = [part for term in terms for part in (term.args if is_operation(term, "add") else (term,)) if part != ZERO]
     return Apply("add", *kept) if len(kept) > 1 else kept[0] if kept else ZERO
 
 
@@ -287,7 +280,7 @@ def multiply(*factors: Expr) -> Expr:
     if ZERO in kept:
         return ZERO
     # Scalars first, so that they are multiplied together once and not once for each element.
-    kept.sort(key=lambda factor: len(factor.shape))
+    kept.sort(key=lambda factor: (len(factor.shape), not isinstance(factor, Number)))
     product = Apply("mul", *kept) if len(kept) > 1 else kept[0] if kept else ONE
     return -product if negative else product
 

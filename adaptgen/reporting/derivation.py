@@ -19,12 +19,7 @@ _VALUE = ("{}", "{}")
 _RATE = ("d({})/dt", r"\frac{{d}}{{dt}}\,{}")
 _GRADIENT = ("g({})", r"g\left({}\right)")
 
-_LATEX_TEXT = {
-    "\\": r"\textbackslash{}",
-    "~": r"\textasciitilde{}",
-    "^": r"\textasciicircum{}",
-    "|": r"\textbar{}",
-}
+_LATEX_TEXT = {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}", "|": r"\textbar{}"}
 _LATEX_NAME = re.compile(r"\\(d+ot|hat|bar|tilde)\{\\?[A-Za-z]+\}")
 
 
@@ -48,7 +43,7 @@ class DerivationText:
     @property
     def law(self) -> dict[sp.Symbol, sp.Expr]:
         """dθ̂/dt in the model's own symbols. For a bank, it is the vector that multiplies the features."""
-        rates = {}
+        rates: dict[sp.Symbol, sp.Expr] = {}
         for derivation in self.design.controller.derivations:
             for adaptation in derivation.adaptations:
                 rates |= _rates(derivation, adaptation)
@@ -67,12 +62,7 @@ class DerivationText:
             lines += ["", section.title]
             for line in section.lines:
                 lines.append(
-                    "  "
-                    + (
-                        line
-                        if isinstance(line, str)
-                        else f"{line[0][0].format(text(line[1]))} = {text(line[2])}"
-                    )
+                    "  " + (line if isinstance(line, str) else f"{line[0][0].format(text(line[1]))} = {text(line[2])}")
                 )
         return "\n".join(lines[1:])
 
@@ -94,9 +84,7 @@ class DerivationText:
 def _rates(derivation: Derivation, adaptation: Adaptation) -> dict[sp.Symbol, sp.Expr]:
     gradient = cells_of([derivation.gradient[symbol] for symbol in adaptation.symbols])
     gain = adaptation.geometry.matrix(len(gradient))
-    return dict(
-        zip(adaptation.symbols, -gain * gradient if gain.ndim == 1 else -gain @ gradient, strict=True)
-    )
+    return dict(zip(adaptation.symbols, -gain * gradient if gain.ndim == 1 else -gain @ gradient, strict=True))
 
 
 def _sections(design: Design) -> Iterator[_Section]:
@@ -138,12 +126,8 @@ def _gradient(derivation: Derivation) -> _Section:
         for estimate in adaptation.estimates:
             section.add(_GRADIENT, estimate.symbols, full)
     if derivation.at_estimates:
-        section.lines.append(
-            "dQ/dt is not linear in the estimates, so g is taken with each unknown at its estimate."
-        )
-    if factors := [
-        text(factor) for factor in dict.fromkeys(derivation.factors.values()) if symbols_in(factor)
-    ]:
+        section.lines.append("dQ/dt is not linear in the estimates, so g is taken with each unknown at its estimate.")
+    if factors := [text(factor) for factor in dict.fromkeys(derivation.factors.values()) if symbols_in(factor)]:
         section.lines.append(f"The unknown positive factor {', '.join(factors)} is absorbed into the gain.")
     return section
 
@@ -160,9 +144,7 @@ def _update(design: Design, derivation: Derivation) -> _Section:
     return section
 
 
-def _bank_update(
-    design: Design, section: _Section, estimate: Declaration, rates: dict[sp.Symbol, sp.Expr]
-) -> None:
+def _bank_update(design: Design, section: _Section, estimate: Declaration, rates: dict[sp.Symbol, sp.Expr]) -> None:
     def weight(symbol: sp.Symbol) -> sp.Symbol:
         return sp.Symbol(f"weight{symbol.name.removeprefix(estimate.name)}[k]")
 

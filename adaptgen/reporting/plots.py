@@ -38,10 +38,7 @@ def write_plot(design: Design, result: Simulation, path: Path) -> None:
         colours: dict[object, str] = {}
         lines = [
             axes.plot(
-                *_envelope(result.time, values),
-                style,
-                color=colours.setdefault(key, f"C{len(colours)}"),
-                lw=1.2,
+                *_envelope(result.time, values), style, color=colours.setdefault(key, f"C{len(colours)}"), lw=1.2
             )[0]
             for _, values, style, key in curves
         ]
@@ -119,8 +116,7 @@ def _envelope(time: Array, values: Array) -> tuple[Array, Array]:
         return time, values
     buckets = np.pad(values, (0, -len(values) % size), mode="edge").reshape(-1, size)
     extremes = (
-        np.column_stack([buckets.argmin(axis=1), buckets.argmax(axis=1)])
-        + size * np.arange(len(buckets))[:, None]
+        np.column_stack([buckets.argmin(axis=1), buckets.argmax(axis=1)]) + size * np.arange(len(buckets))[:, None]
     )
     keep = np.union1d(extremes, [0, len(time) - 1])
     return time[keep], values[keep]

@@ -27,9 +27,7 @@ def banner(model: Model, verification: Verification, precision: str) -> list[str
     lines.append("Claims about the continuous-time law (`adaptgen verify` gives each in full):")
     for verdict in Verdict:
         if names := [claim.name for claim in verification.claims if claim.verdict is verdict]:
-            lines.append(
-                f"  {verdict.upper() if verdict is Verdict.REFUTED else verdict}: {', '.join(names)}"
-            )
+            lines.append(f"  {verdict.upper() if verdict is Verdict.REFUTED else verdict}: {', '.join(names)}")
     return lines
 
 
@@ -41,14 +39,10 @@ def claim_lines(verification: Verification) -> Iterator[tuple[Verdict, str]]:
         if claim.counterexample:
             pairs = [f"{name} = {value:.6g}" for name, value in claim.counterexample.items()]
             paragraphs.append(
-                "fails at "
-                + ", ".join(pairs[: 2 * _ELEMENTS_SHOWN])
-                + ", ..." * (len(pairs) > 2 * _ELEMENTS_SHOWN)
+                "fails at " + ", ".join(pairs[: 2 * _ELEMENTS_SHOWN]) + ", ..." * (len(pairs) > 2 * _ELEMENTS_SHOWN)
             )
         lines = (
-            line
-            for each in paragraphs
-            for line in textwrap.wrap(each, _WIDTH - len(indent), break_long_words=False)
+            line for each in paragraphs for line in textwrap.wrap(each, _WIDTH - len(indent), break_long_words=False)
         )
         yield claim.verdict, f"\n{indent}".join(lines)
 
@@ -58,14 +52,10 @@ def simulation_table(result: Simulation) -> str:
     for name, final in result.final.items():
         columns = [np.asarray(table[name]) for table in (result.final, result.peak, result.rms)]
         indices = list(np.ndindex(np.shape(final)))
-        rows += [
-            (element_name(name, at), *(f"{c[at]:.6g}" for c in columns)) for at in indices[:_ELEMENTS_SHOWN]
-        ]  # type: ignore[misc]
+        rows += [(element_name(name, at), *(f"{c[at]:.6g}" for c in columns)) for at in indices[:_ELEMENTS_SHOWN]]  # type: ignore[misc]
         if len(indices) > _ELEMENTS_SHOWN:
             rows.append((f"({len(indices) - _ELEMENTS_SHOWN} more)", "", "", ""))
     width = max(len(row[0]) for row in rows)
     target = "C" if result.backend == "c" else "numpy"
-    title = (
-        f"Scenario {result.scenario}: {result.steps:,} steps of the generated {target} in {result.precision}"
-    )
+    title = f"Scenario {result.scenario}: {result.steps:,} steps of the generated {target} in {result.precision}"
     return "\n".join([title, *(f"  {name:{width}}{a:>14}{b:>14}{c:>14}".rstrip() for name, a, b, c in rows)])

@@ -107,9 +107,7 @@ def _build(compiler: Compiler, sources: Mapping[str, str], unfused: Sequence[str
     units = [name for name in sources if name.endswith(".c")]
 
     def compile_unit(name: str) -> None:
-        compiler.run(
-            ["-ffp-contract=" + ("off" if name in unfused else "fast"), "-c", name, "-o", f"{name}.o"], folder
-        )
+        compiler.run(["-ffp-contract=" + ("off" if name in unfused else "fast"), "-c", name, "-o", f"{name}.o"], folder)
 
     with ThreadPoolExecutor() as pool:
         list(pool.map(compile_unit, units))

@@ -32,9 +32,7 @@ def start_c(design: Design, loop: ClosedLoop, precision: Precision, compiler: Co
     instance = memory[-memory.ctypes.data % _CACHE_LINE :]
 
     def call(function: str, *arguments: int | NDArray[np.generic]) -> None:
-        library[f"{name}_{function}"](
-            *(a if isinstance(a, int) else a.ctypes for a in (instance, *arguments))
-        )
+        library[f"{name}_{function}"](*(a if isinstance(a, int) else a.ctypes for a in (instance, *arguments)))
 
     call("start", loop.settings)
     return partial(call, "run")
@@ -42,9 +40,7 @@ def start_c(design: Design, loop: ClosedLoop, precision: Precision, compiler: Co
 
 def start_numpy(design: Design, loop: ClosedLoop, precision: Precision) -> Run:
     name = loop.program.name
-    (source,) = numpy.print_controller(
-        design.step.program, precision, _BANNER, float(design.model.dt)
-    ).values()
+    (source,) = numpy.print_controller(design.step.program, precision, _BANNER, float(design.model.dt)).values()
     controller = getattr(_module(name, source), numpy.class_name(name))()
     simulation = _module(f"{name}_simulation", numpy.print_simulation(loop.program, precision))
     simulation.start(controller, loop.settings)

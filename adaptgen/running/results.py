@@ -52,9 +52,7 @@ class Simulation:
 
     def to_json(self) -> dict[str, Any]:
         keys = ("scenario", "backend", "precision", "steps", "final", "peak", "rms")
-        return {key: getattr(self, key) for key in keys} | {
-            "divergence": self.divergence and vars(self.divergence)
-        }
+        return {key: getattr(self, key) for key in keys} | {"divergence": self.divergence and vars(self.divergence)}
 
 
 def column_names(signals: list[Declaration]) -> list[str]:
@@ -75,9 +73,7 @@ class CsvWriter:
         if not len(rows):
             return
         # orjson prints floats exactly and many times faster than numpy or csv can.
-        text = orjson.dumps(np.ascontiguousarray(rows), option=orjson.OPT_SERIALIZE_NUMPY)[2:-2].replace(
-            b"],[", b"\n"
-        )
+        text = orjson.dumps(np.ascontiguousarray(rows), option=orjson.OPT_SERIALIZE_NUMPY)[2:-2].replace(b"],[", b"\n")
         if not self.started:
             text, self.started = CSV_FIRST_TIME.encode() + text.removeprefix(b"0.0"), True
         self.file.write(text + b"\n")

@@ -33,15 +33,11 @@ _KEPT_NUMBERS = 2**24
 
 def choose_scenario(model: Model, name: str | None, seconds: float | None) -> Scenario:
     if name is not None and name not in model.scenarios:
-        remedy = (
-            f"choose from: {', '.join(model.scenarios)}" if model.scenarios else "declare it with m.scenario"
-        )
+        remedy = f"choose from: {', '.join(model.scenarios)}" if model.scenarios else "declare it with m.scenario"
         raise AdaptgenError(f"{model.name} has no scenario {name!r}", remedy)
     if not model.scenarios and seconds is None:
         raise ModelError(
-            f"{model.name} has no scenario",
-            'add m.scenario("name", seconds=10), or give --seconds',
-            model.place,
+            f"{model.name} has no scenario", 'add m.scenario("name", seconds=10), or give --seconds', model.place
         )
     scenarios = model.scenarios or {"default": Scenario("default", model.dt, model.place)}
     scenario = scenarios[name or next(iter(scenarios))]
@@ -79,9 +75,7 @@ class Simulator:
                 log.warning(f"{error.cause}, so the numpy target is simulated instead")
         return "numpy", start_numpy(design, self.loop, self.precision)
 
-    def run(
-        self, progress: Progress | None = None, save: Callable[[Array], None] | None = None
-    ) -> Simulation:
+    def run(self, progress: Progress | None = None, save: Callable[[Array], None] | None = None) -> Simulation:
         named = 1 + len(self.columns)
         width = named + len(self.loop.errors)
         stride, done, kept = 1, 0, np.empty((min(self.samples, max(_KEPT_NUMBERS // width, 2)), width))
@@ -160,13 +154,9 @@ class Simulator:
                 )
                 return
         if inaccurate is not None:
-            log.warning(
-                f"at t = {inaccurate:g} s, {MOST_SUBSTEPS} substeps did not integrate the plant accurately"
-            )
+            log.warning(f"at t = {inaccurate:g} s, {MOST_SUBSTEPS} substeps did not integrate the plant accurately")
 
-    def _explain(
-        self, time: float, row: Array, status: Status, bound: float, inaccurate: float | None
-    ) -> Divergence:
+    def _explain(self, time: float, row: Array, status: Status, bound: float, inaccurate: float | None) -> Divergence:
         names = [*self.columns, *map(str, self.loop.errors)]
         if (beyond := np.flatnonzero(~(np.abs(row) <= bound))).size:
             signal, value = names[beyond[0]], row[beyond[0]]
@@ -178,9 +168,8 @@ class Simulator:
                 f"{name} = {value:.4g}"
                 for name, value in list(zip(names, row, strict=True))[: min(self.loop.plant.size, 6)]
             )
-            what = (
-                f"the step returned {status.name}, because one of {signal} is not finite"
-                + f" at {states}" * bool(states)
+            what = f"the step returned {status.name}, because one of {signal} is not finite" + f" at {states}" * bool(
+                states
             )
         if inaccurate is not None:
             what += f" (from t = {inaccurate:g} s the plant was too fast to integrate accurately)"

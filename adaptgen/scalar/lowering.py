@@ -13,19 +13,7 @@ import sympy as sp
 
 from adaptgen.algebra.exact import Cells, cells_of, map_cells, symbols_in
 from adaptgen.program.builder import Builder
-from adaptgen.program.nodes import (
-    ONE,
-    Apply,
-    Expr,
-    Span,
-    Stack,
-    Variable,
-    View,
-    add,
-    is_operation,
-    multiply,
-    signed,
-)
+from adaptgen.program.nodes import ONE, Apply, Expr, Span, Stack, Variable, View, add, is_operation, multiply, signed
 from adaptgen.program.operations import BY_SYMPY_CLASS, OPERATIONS
 
 _SHORTEST_DOT = 4  # a shorter sum reads better written out
@@ -69,9 +57,7 @@ class Lowering:
     def _array(self, cells: Cells) -> Expr:
         key = (cells.shape, *cells.flat)
         if key not in self._done:
-            self._done[key] = self._whole(cells) or Stack(
-                *(self._full(cells[i, ...]) for i in range(len(cells)))
-            )
+            self._done[key] = self._whole(cells) or Stack(*(self._full(cells[i, ...]) for i in range(len(cells))))
         return self._done[key]
 
     def _scalar(self, value: sp.Basic) -> Expr:
@@ -79,11 +65,7 @@ class Lowering:
 
     def _full(self, cells: Cells) -> Expr:
         value = self._array(cells)
-        return (
-            value
-            if value.shape == cells.shape
-            else self.builder.let(f"{self._name}_part", value, cells.shape)
-        )
+        return value if value.shape == cells.shape else self.builder.let(f"{self._name}_part", value, cells.shape)
 
     def _whole(self, cells: Cells) -> Expr | None:
         first = cells.flat[0]
@@ -205,7 +187,9 @@ class Lowering:
         if not cells.ndim:
             parts[:0] = map(self._scalar, rest[0])
         elif any(rest):
-            if not parts or cells.size < _SHORTEST_DOT:
+            # Where much is irregular, each cell is easier to read whole than split between two arrays.
+            irregular = 3 * sum(map(len, rest)) > sum(len(sp.Add.make_args(cell)) for cell in cells.flat)
+            if not parts or cells.size < _SHORTEST_DOT or irregular:
                 return None
             others = cells_of([sp.Add(*left) for left in rest], cells.shape)
             parts.append(self.builder.stored(f"{self._name}_terms", self._array(others)))
@@ -218,7 +202,8 @@ class Lowering:
         """One expression for terms of one build, such as every c·x[j] or every K[i][j]·x[j]."""
         counts = {len(own) for own in group}
         bodies = list(dict.fromkeys(_without_number(term) for own in group for term in own))
-        if not shape and counts < set(range(_SHORTEST_DOT)):
+        # Three products make a dot product, but three plain terms read better written out.
+        if not shape and len(group[0]) < _SHORTEST_DOT - bodies[0].is_Mul:
             return None
         if len(bodies) == 1 and 0 in counts and 2 * sum(map(len, group)) <= len(group):
             return None  # mostly zeros
@@ -238,9 +223,7 @@ class Lowering:
             return self._contraction(cells_of(group, (*shape, -1)))
         return None
 
-    def _combination(
-        self, rows: list[dict[sp.Expr, sp.Expr]], bodies: list[sp.Expr], shape: tuple[int, ...]
-    ) -> Expr:
+    def _combination(self, rows: list[dict[sp.Expr, sp.Expr]], bodies: list[sp.Expr], shape: tuple[int, ...]) -> Expr:
         """A constant matrix times a vector."""
         bodies.sort(key=self._position)
         if bodies[0].is_Symbol and len(self._elements[bodies[0]][1]) == 1:

@@ -54,11 +54,7 @@ def prove_definite(loop: Loop, expression: sp.Expr, *values: Values) -> Proof:
 
 def with_true_functions(loop: Loop, expression: sp.Expr) -> sp.Expr:
     true = {symbol: value for symbol, value in loop.subject.unknown_functions.items() if value is not None}
-    return (
-        expression
-        if true.keys().isdisjoint(symbols_in(expression))
-        else loop.form(expression, true).expression()
-    )
+    return expression if true.keys().isdisjoint(symbols_in(expression)) else loop.form(expression, true).expression()
 
 
 def critical_points(samples: Samples, expression: sp.Expr) -> list[Point]:
@@ -76,14 +72,10 @@ def critical_points(samples: Samples, expression: sp.Expr) -> list[Point]:
 def counterexample(samples: Samples, expression: sp.Expr, zero_fails: bool) -> Point | None:
     """A point where the error is not zero, and the expression is negative or, if that fails too, zero."""
     points = [(point, sign_at(expression, point)) for point in critical_points(samples, expression)]
-    negative = next((point for point, sign in points if sign == -1), None) or samples.where_negative(
-        expression
-    )
+    negative = next((point for point, sign in points if sign == -1), None) or samples.where_negative(expression)
     return negative or next((point for point, sign in points if sign == 0 and zero_fails), None)
 
 
 def listed(values: Values) -> str:
     pairs = [f"{text(symbol)} = {text(value)}" for symbol, value in list(values.items())[:_VALUES_SHOWN]]
-    return ", ".join(pairs) + (
-        f" and {len(values) - _VALUES_SHOWN} more" if len(values) > _VALUES_SHOWN else ""
-    )
+    return ", ".join(pairs) + (f" and {len(values) - _VALUES_SHOWN} more" if len(values) > _VALUES_SHOWN else "")

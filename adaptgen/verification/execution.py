@@ -6,6 +6,7 @@ and a sum along that axis is a new symbol, so nothing here depends on the number
 
 from collections import defaultdict
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import sympy as sp
@@ -136,15 +137,11 @@ class _Machine:
         if statement.accumulate:
             value = cells_of(self._evaluate(target) + value)
         variable = target.variable
-        updated = (
-            self.values[variable].copy()
-            if variable in self.values
-            else np.empty(_sizes(variable.shape), object)
-        )
+        updated = self.values[variable].copy() if variable in self.values else np.empty(_sizes(variable.shape), object)
         updated[self._index(target)] = map_cells(_truncated, value)
         self.values[variable] = updated
 
-    def _index(self, view: View) -> tuple[object, ...]:
+    def _index(self, view: View) -> tuple[Any, ...]:
         def position(entry: nodes.Index) -> object:
             if isinstance(entry, nodes.Counter):
                 return self.counters[entry.variable] + entry.offset
@@ -162,9 +159,7 @@ class _Machine:
             return np.stack(args)
         if isinstance(node, nodes.Dot):
             left, right = args
-            products = np.moveaxis(
-                left.reshape(left.shape + (1,) * (right.ndim - 1)) * right, left.ndim - 1, 0
-            )
+            products = np.moveaxis(left.reshape(left.shape + (1,) * (right.ndim - 1)) * right, left.ndim - 1, 0)
             if isinstance(node.args[0].shape[-1], Axis):
                 return map_cells(self.sums.total, products[0, ...])
             shape = products.shape[1:]

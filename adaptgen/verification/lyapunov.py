@@ -11,13 +11,7 @@ from adaptgen.algebra.normal_form import TooLargeError
 from adaptgen.algebra.signs import Positivity
 from adaptgen.algebra.text import text
 from adaptgen.claims import LyapunovArgument
-from adaptgen.verification.definiteness import (
-    Proof,
-    counterexample,
-    listed,
-    prove_definite,
-    with_true_functions,
-)
+from adaptgen.verification.definiteness import Proof, counterexample, listed, prove_definite, with_true_functions
 from adaptgen.verification.loop import Loop
 from adaptgen.verification.matching import Match, completions, match, no_values_decrease
 from adaptgen.verification.sampling import Samples, named
@@ -49,9 +43,7 @@ class LyapunovCheck:
             symbol: sp.Rational(repr(value))
             for learned in self.learned
             if learned.variable.value is not None
-            for symbol, value in zip(
-                learned.symbols.flat, np.ravel(learned.variable.value).tolist(), strict=True
-            )
+            for symbol, value in zip(learned.symbols.flat, np.ravel(learned.variable.value).tolist(), strict=True)
         }
         self.function = loop.coordinates.rewrite(argument.function)
         self.rate = loop.rate(self.function)
@@ -92,9 +84,7 @@ class LyapunovCheck:
         expression = with_true_functions(loop, proof.expression)
         samples = Samples(loop, [expression])
         if point := counterexample(samples, expression, zero_fails=True):
-            return Claim(
-                name, Verdict.REFUTED, f"Q = {text(self.function)} is not positive definite", named(point)
-            )
+            return Claim(name, Verdict.REFUTED, f"Q = {text(self.function)} is not positive definite", named(point))
         return _sampled(name, statement, proof, samples, expression)
 
     def _decrease(self) -> Claim:
@@ -114,64 +104,39 @@ class LyapunovCheck:
         if self._is_general(proof):
             return _proved(name, statement, proof)
         if others := [symbol for symbol in symbols_in(proof.expression) if symbol in loop.estimates]:
-            detail = (
-                f"{rate} depends on {others[0]}, which learns from another Q; give both laws the same one"
-            )
+            detail = f"{rate} depends on {others[0]}, which learns from another Q; give both laws the same one"
             return Claim(name, Verdict.UNDECIDED, detail)
         expression = with_true_functions(loop, proof.expression)
         samples = Samples(loop, [expression])
         point = counterexample(samples, expression, zero_fails=expression == 0)
-        if (
-            point is None
-            and proof.strength is Positivity.SEMIDEFINITE
-            and counterexample(samples, expression, True)
-        ):
-            detail = (
-                f"{rate} is never positive, so V stays bounded, but it is zero for some errors that are not"
-            )
+        if point is None and proof.strength is Positivity.SEMIDEFINITE and counterexample(samples, expression, True):
+            detail = f"{rate} is never positive, so V stays bounded, but it is zero for some errors that are not"
             return Claim(name, Verdict.UNDECIDED, detail)
         if point is None:
             return _sampled(name, statement, proof, samples, expression)
         # A failure with one choice of ideal values refutes the design only if there was no other to make.
         if len(self.declared) == len(self.estimates) or (not found.free and found.leftover == 0):
-            return Claim(
-                name, Verdict.REFUTED, f"{rate} is not negative, even with ideal estimates", named(point)
-            )
+            return Claim(name, Verdict.REFUTED, f"{rate} is not negative, even with ideal estimates", named(point))
         if point := no_values_decrease(loop, self.rate, self.declared, self.estimates):
             detail = "whatever constant values the estimates take, dQ/dt is positive somewhere"
             return Claim(name, Verdict.REFUTED, detail, named(point))
         return Claim(
-            name,
-            Verdict.UNDECIDED,
-            f"{rate} can be positive with the ideal values tried; declare others with of=",
+            name, Verdict.UNDECIDED, f"{rate} can be positive with the ideal values tried; declare others with of="
         )
 
     def _matching(self, decrease: Claim) -> Claim:
         name, leftover = "matching", self.match.leftover
         values = listed({symbol: self.ideal[symbol] for symbol in self.estimates})
         if leftover == 0:
-            return Claim(
-                name, Verdict.PROVED, f"an error that is zero stays zero with the ideal values {values}"
-            )
+            return Claim(name, Verdict.PROVED, f"an error that is zero stays zero with the ideal values {values}")
         if leftover is None or decrease.verdict is not Verdict.REFUTED:
             return Claim(
-                name,
-                Verdict.UNDECIDED,
-                f"the matching conditions could not be solved; the other claims use {values}",
+                name, Verdict.UNDECIDED, f"the matching conditions could not be solved; the other claims use {values}"
             )
-        subject = (
-            "the declared ideal values do not"
-            if len(self.declared) == len(self.estimates)
-            else "no ideal values"
-        )
+        subject = "the declared ideal values do not" if len(self.declared) == len(self.estimates) else "no ideal values"
         detail = f"{subject} keep an error of zero at zero: its rate is left with {text(leftover)}"
-        banks = {
-            s: self.declared[s] for each in self.learned if each.variable.bank for s in each.symbols.flat
-        }
-        if (
-            len(banks) < len(self.declared)
-            and (better := match(self.loop, self.estimates, banks)).leftover == 0
-        ):
+        banks = {s: self.declared[s] for each in self.learned if each.variable.bank for s in each.symbols.flat}
+        if len(banks) < len(self.declared) and (better := match(self.loop, self.estimates, banks)).leftover == 0:
             detail += f"; these would match: {listed(better.ideal)}"
         leftover = with_true_functions(self.loop, leftover)
         point = Samples(self.loop, [leftover]).where_negative(-(leftover**2))
@@ -186,15 +151,13 @@ class LyapunovCheck:
             detail = f"some weights make {', '.join(banks)} exactly ideal; what the features miss acts as a disturbance"
             yield Claim("approximation", Verdict.ASSUMED, detail)
         if held := self.loop.held_inputs:
-            detail = f"{', '.join(map(str, held[:6]))} in Q is constant; if it moves, declare derivatives= and feed them forward"
+            detail = f"{', '.join(map(str, held[:6]))} in Q is constant; if not, declare derivatives= and use them"
             yield Claim("constant_inputs", Verdict.ASSUMED, detail)
         if any(isinstance(node, SWITCHES) for node in nodes(self.function, *self.argument.errors.values())):
-            yield Claim(
-                "continuity", Verdict.ASSUMED, "Q does not jump where its pieces, or those of the error, meet"
-            )
+            yield Claim("continuity", Verdict.ASSUMED, "Q does not jump where its pieces, or those of the error, meet")
         if self.dropped:
             largest = max(self.dropped, key=lambda term: abs(term.as_coeff_Mul()[0]))
-            detail = f"terms of dV/dt that cancel to 12 digits are float rounding, and are zero; the largest is {text(largest)}"
+            detail = f"terms of dV/dt that cancel to 12 digits, such as {text(largest)}, are only float rounding"
             yield Claim("rounding", Verdict.ASSUMED, detail)
 
     def _is_general(self, proof: Proof) -> bool:
@@ -212,9 +175,7 @@ def _proved(name: str, statement: str, proof: Proof) -> Claim:
 def _sampled(name: str, statement: str, proof: Proof, samples: Samples, expression: sp.Expr) -> Claim:
     if proof.definite:
         return Claim(
-            name,
-            Verdict.SAMPLED,
-            f"{statement}, at {listed(proof.fixed)}; declare signs or ranges to prove more",
+            name, Verdict.SAMPLED, f"{statement}, at {listed(proof.fixed)}; declare signs or ranges to prove more"
         )
     if count := int(np.isfinite(samples.values(expression)).sum()):
         return Claim(name, Verdict.SAMPLED, f"{statement}: true at {count} points, but no proof was found")

@@ -44,9 +44,7 @@ def match(loop: Loop, estimates: list[sp.Symbol], declared: Values) -> Match:
     return Match({**declared, **solved}, [symbol for symbol in wanted if symbol not in solved], leftover)
 
 
-def completions(
-    loop: Loop, rate: sp.Expr, found: Match, initial: Values
-) -> Iterator[dict[sp.Symbol, sp.Expr]]:
+def completions(loop: Loop, rate: sp.Expr, found: Match, initial: Values) -> Iterator[dict[sp.Symbol, sp.Expr]]:
     """Candidates for the estimates that matching leaves free, as it does when the goal is a state of rest.
 
     Each aims dQ/dt at a target: what it is for a plant with no unknown terms, or that made steeper.
@@ -57,12 +55,8 @@ def completions(
     form = loop.form(rate, found.ideal, drop_rounding=True)
     expression = form.expression()
     # An unknown that scales the control, or divides, is put at plus or minus one and not at zero.
-    scaling = set(
-        symbols_in(form.to_sympy(form.denominator), *(partial_derivative(expression, s) for s in found.free))
-    )
-    plain = {
-        s: sp.Integer(s in scaling and (sign_of(s, loop.subject.ranges) or 1)) for s in loop.subject.unknowns
-    }
+    scaling = set(symbols_in(form.to_sympy(form.denominator), *(partial_derivative(expression, s) for s in found.free)))
+    plain = {s: sp.Integer(s in scaling and (sign_of(s, loop.subject.ranges) or 1)) for s in loop.subject.unknowns}
     nominal = expression.xreplace(plain | {symbol: initial[symbol] for symbol in found.free})
     squares = sp.Add(*(error**2 for error in loop.errors))
     for target in (-squares,) if nominal.has(sp.nan, sp.zoo) else (nominal, nominal - squares, -squares):
@@ -71,9 +65,7 @@ def completions(
         yield {symbol: normal_form(symbol, values).expression() for symbol in values}
 
 
-def no_values_decrease(
-    loop: Loop, rate: sp.Expr, declared: Values, estimates: list[sp.Symbol]
-) -> Point | None:
+def no_values_decrease(loop: Loop, rate: sp.Expr, declared: Values, estimates: list[sp.Symbol]) -> Point | None:
     """If no constant estimates keep dQ/dt ≤ 0 at all sample points, the point where the best ones fail.
 
     dQ/dt is linear in the estimates, so this is a linear program.
@@ -107,8 +99,7 @@ def no_values_decrease(
     if not result.success or result.fun < _MARGIN:
         return None
     best = {
-        s: sp.Rational(f"{value:.9g}")
-        for s, value in zip(wanted, result.x[:-1] * units[-1] / units[:-1], strict=True)
+        s: sp.Rational(f"{value:.9g}") for s, value in zip(wanted, result.x[:-1] * units[-1] / units[:-1], strict=True)
     }
     point = samples.point(usable[np.argmax(table @ [*result.x[:-1], 1] > result.fun / 2)])
     return point | best if point and sign_at(expression, point | best) == 1 else None
@@ -131,9 +122,7 @@ def _use(equation: sp.Expr, wanted: list[sp.Symbol], solved: dict[sp.Symbol, sp.
     remaining = form.to_sympy(form.numerator)
     present = set(symbols_in(remaining)).intersection(wanted)
     slopes = {symbol: partial_derivative(remaining, symbol) for symbol in wanted if symbol in present}
-    linear = [
-        symbol for symbol, slope in slopes.items() if slope != 0 and present.isdisjoint(symbols_in(slope))
-    ]
+    linear = [symbol for symbol, slope in slopes.items() if slope != 0 and present.isdisjoint(symbols_in(slope))]
     if linear:
         # The largest pivot, so that rounding in the model's floats is not magnified.
         symbol = max(linear, key=lambda each: abs(slopes[each].as_coeff_Mul()[0]))

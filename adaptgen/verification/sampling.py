@@ -27,20 +27,14 @@ class Samples:
     def __init__(self, loop: Loop, expressions: Sequence[sp.Expr], vary_unknowns: bool = True) -> None:
         self.loop, self.vary_unknowns = loop, vary_unknowns
         self._random = np.random.RandomState(0)
-        self._error_decades = self._random.uniform(
-            -7, 3, POINTS
-        )  # shared, so that all errors are small at once
+        self._error_decades = self._random.uniform(-7, 3, POINTS)  # shared, so that all errors are small at once
         coordinates = loop.coordinates
         symbols = symbols_in(*expressions, *coordinates.replaced.values(), *coordinates.replaced)
         columns = {symbol: self._draw(symbol) for symbol in symbols}
         # Half of the points are drawn as errors, to get close to zero, and half as states, to fill their ranges.
         as_states = np.arange(POINTS) % 2 == 1
-        for error in (
-            loop.errors if any(state in loop.subject.ranges for state in coordinates.replaced) else []
-        ):
-            columns[error] = np.where(
-                as_states, _evaluate(coordinates.definitions[error], columns), columns[error]
-            )
+        for error in loop.errors if any(state in loop.subject.ranges for state in coordinates.replaced) else []:
+            columns[error] = np.where(as_states, _evaluate(coordinates.definitions[error], columns), columns[error])
         columns |= {state: _evaluate(value, columns) for state, value in coordinates.replaced.items()}
         inside = np.ones(POINTS, bool)
         for state in coordinates.replaced.keys() & loop.subject.ranges.keys():
@@ -61,11 +55,7 @@ class Samples:
         point |= zip(self.loop.errors, errors, strict=True) if errors else ()
         point |= {state: value.xreplace(point) for state, value in replaced.items()}
         ranged = ((point[state], *subject.ranges[state]) for state in replaced if state in subject.ranges)
-        return (
-            point
-            if all(value.is_real and lower <= value <= upper for value, lower, upper in ranged)
-            else None
-        )
+        return point if all(value.is_real and lower <= value <= upper for value, lower, upper in ranged) else None
 
     def along(self, direction: Sequence[sp.Expr]) -> Iterator[Point]:
         """Points whose errors are ever smaller multiples of a direction."""
@@ -115,9 +105,7 @@ def sign_at(expression: sp.Expr, point: Point) -> int | None:
 
 
 def named(point: Point) -> dict[str, float]:
-    return {
-        symbol.name: float(value) for symbol, value in sorted(point.items(), key=lambda item: item[0].name)
-    }
+    return {symbol.name: float(value) for symbol, value in sorted(point.items(), key=lambda item: item[0].name)}
 
 
 def _evaluate(expression: sp.Expr, columns: dict[sp.Symbol, Array]) -> Array:

@@ -25,7 +25,7 @@ def gain_claim(loop: Loop, groups: list[Storage]) -> Claim:
         if group.gain.ndim == 1 and all(sign_of(entry, {}) == 1 for entry in set(group.gain)):
             continue
         fixed |= {symbol: subject.tunables[symbol] for symbol in symbols_in(*group.gain.flat)}
-        gain = map_cells(lambda entry: entry.xreplace(fixed), group.gain)
+        gain = map_cells(lambda entry: entry.xreplace(subject.tunables), group.gain)
         if gain.ndim == 1:
             definite = all(entry.is_positive for entry in gain)
         else:
@@ -33,15 +33,11 @@ def gain_claim(loop: Loop, groups: list[Storage]) -> Claim:
             definite = commutes and (gain == gain.T).all() and lowest_direction(exact_matrix(gain))[0] == 1
         if not definite:
             return Claim(
-                "gain",
-                Verdict.UNDECIDED,
-                "the gain, over its unknown factors, is not shown to be positive definite",
+                "gain", Verdict.UNDECIDED, "the gain, over its unknown factors, is not shown to be positive definite"
             )
     for factor in absorbed:
         if sign_of(factor, subject.ranges) != 1:
-            return Claim(
-                "gain", Verdict.UNDECIDED, f"the absorbed factor {text(factor)} is not shown to be positive"
-            )
+            return Claim("gain", Verdict.UNDECIDED, f"the absorbed factor {text(factor)} is not shown to be positive")
     detail = "the gain is positive definite" + f" at {listed(fixed)}" * bool(fixed)
     if absorbed:
         detail += f", and what it absorbs is positive by the declared signs: {', '.join(map(text, list(absorbed)[:6]))}"
@@ -60,13 +56,9 @@ def cancellation_claim(loop: Loop, groups: list[Storage], rate: sp.Expr, ideal: 
     leftover = residual.expression()
     samples = Samples(loop, [leftover])
     if point := samples.where_negative(-leftover):
-        detail = (
-            f"the cross terms do not cancel: dV/dt has the extra term {text(leftover)}, which can be positive"
-        )
+        detail = f"the cross terms do not cancel: dV/dt has the extra term {text(leftover)}, which can be positive"
         return Claim("cancellation", Verdict.REFUTED, detail, named(point))
-    detail = (
-        f"dV/dt has the extra term {text(leftover)}, which was not positive at any of {samples.count} points"
-    )
+    detail = f"dV/dt has the extra term {text(leftover)}, which was not positive at any of {samples.count} points"
     return Claim("cancellation", Verdict.SAMPLED, detail)
 
 
@@ -99,9 +91,7 @@ def _storage_rate(loop: Loop, group: Storage, ideal: Values, ideal_sums: dict[sp
         pushes = [sp.Add(*(row * cells_of(rates))) for row in _inverse(group.gain)]
     terms = [factor * miss * push for factor, miss, push in zip(_factors(group), misses, pushes, strict=True)]
     per_feature = law.sums.per_feature
-    return sp.Add(
-        *(term if per_feature.isdisjoint(symbols_in(term)) else law.sums.total(term) for term in terms)
-    )
+    return sp.Add(*(term if per_feature.isdisjoint(symbols_in(term)) else law.sums.total(term) for term in terms))
 
 
 def _inverse(matrix: Cells) -> Cells:

@@ -50,6 +50,4 @@ def _declared_values(subject: Subject) -> Iterator[Claim]:
             yield Claim(name, Verdict.REFUTED, detail, {symbol.name: float(true)})
             return
     if checked:
-        yield Claim(
-            name, Verdict.PROVED, "the true values of the unknowns have their declared signs and ranges"
-        )
+        yield Claim(name, Verdict.PROVED, "the true values of the unknowns have their declared signs and ranges")

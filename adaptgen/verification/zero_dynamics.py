@@ -26,9 +26,7 @@ def zero_dynamics_claims(loop: Loop, ideal: Values) -> Iterator[Claim]:
     try:
         while pending:
             if (state := pending.pop(0)) not in rates:
-                rates[state] = loop.form(
-                    loop.rate(state), ideal, loop.at_rest, drop_rounding=True
-                ).expression()
+                rates[state] = loop.form(loop.rate(state), ideal, loop.at_rest, drop_rounding=True).expression()
                 pending += filter(states.__contains__, symbols_in(rates[state]))
     except (ZeroDivisionError, TooLargeError):
         yield Claim("zero_dynamics", Verdict.UNDECIDED, "the dynamics at zero error could not be formed")
@@ -58,9 +56,7 @@ def _judge(loop: Loop, name: str, rates: dict[sp.Symbol, sp.Expr]) -> Claim:
     linear = loop.subject.tunables.keys() >= set(symbols) and rates.keys().isdisjoint(symbols_in(*forcing))
     if not linear or not loop.coordinates.complete:
         return Claim(
-            name,
-            Verdict.ASSUMED,
-            f"{who} stays bounded (its dynamics are not linear with known coefficients)",
+            name, Verdict.ASSUMED, f"{who} stays bounded (its dynamics are not linear with known coefficients)"
         )
     fixed = {symbol: loop.subject.tunables[symbol] for symbol in symbols}
     matrix = cells_of([[slope.xreplace(fixed) for slope in row] for row in slopes])
@@ -71,15 +67,10 @@ def _judge(loop: Loop, name: str, rates: dict[sp.Symbol, sp.Expr]) -> Claim:
         slowest = max(float(pole.real) for pole in poles)
         return Claim(name, Verdict.PROVED, f"{who} is stable{where} (slowest decay rate {-slowest:.4g}/s)")
     if not any(pole.real > 0 for pole in poles):
-        return Claim(
-            name, Verdict.ASSUMED, f"{who} stays bounded (it has a pole on the imaginary axis{where})"
-        )
+        return Claim(name, Verdict.ASSUMED, f"{who} stays bounded (it has a pole on the imaginary axis{where})")
     values, vectors = np.linalg.eig(matrix.astype(float))
     mode = np.argmax(values.real)
     point = {state.name: float(entry) for state, entry in zip(rates, vectors[:, mode].real, strict=True)}
     return Claim(
-        name,
-        Verdict.REFUTED,
-        f"{who} is unstable{where} (it grows at the rate {values[mode].real:.4g}/s)",
-        point,
+        name, Verdict.REFUTED, f"{who} is unstable{where} (it grows at the rate {values[mode].real:.4g}/s)", point
     )
