@@ -30,7 +30,7 @@ from adaptgen.program.nodes import (
 )
 
 # Up to this many arguments or outputs, one loop over lanes holds the whole pass, written out.
-_WIDEST_UNROLLED = 12
+_WIDEST_UNROLLED = 8
 _LANES_UNROLLED = 16
 # Wider passes have loops of a single line, which gcc unrolls instead of vectorising if they run 16 times.
 _LANES_LOOPED = 32
