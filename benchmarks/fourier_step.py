@@ -14,12 +14,11 @@ import harness
 harness.use_one_thread()
 
 import numpy as np  # noqa: E402
-import sympy as sp  # noqa: E402
+from bank_model import DT, GAIN, GOAL, LENGTH_SCALE, bank_model  # noqa: E402
 from fourier_peers import PEERS, Problem, Runners, c_runner, numpy_runners  # noqa: E402
 
 import adaptgen as ag  # noqa: E402
 
-DT, GAIN, GOAL, LENGTH_SCALE = 0.001, 20, 1.5, 0.1
 TOLERANCE = {"float64": 1e-10, "float32": 2e-3}  # relative to the largest control
 
 DRIVER = """
@@ -38,22 +37,6 @@ void run(int steps, const {real} *samples, {real} *controls)
     }}
 }}
 """
-
-
-def bank_model(n: int, count: int) -> ag.Model:
-    """The shipped lti_fourier, at any size."""
-    m = ag.Model("bank", dt=DT)
-    above = np.triu(np.ones((n, n)), 1)
-    A = sp.Matrix(-np.eye(n) + 0.5 * (above - above.T))
-    x, u = m.state("x", n), m.control("u", n)
-    h = m.unknown_function("h", x, n, true=x.applyfunc(lambda z: sp.sin(z) * sp.erf(z)))
-    e = x - GOAL * sp.ones(n, 1)
-    m.ode(x, A * e + u - h)
-    h_hat = m.estimate("h_hat", of=h, features=ag.Fourier(count, length_scale=LENGTH_SCALE))
-    m.feedback(u, h_hat)
-    m.adapt(h_hat, ag.Lyapunov(e.dot(ag.lyapunov_matrix(A) * e) / 2, error=e), geometry=ag.Gain(GAIN))
-    m.scenario("set_point", seconds=20)
-    return m
 
 
 def problem(n: int, count: int, precision: str) -> Problem:

@@ -135,14 +135,6 @@ def _require_computable(system: System, adaptation: Adaptation, gradient: dict[s
                 place,
             )
         used = symbols_in(*values)
-        if unknowns := [symbol for symbol in used if symbol in system.unknowns]:
-            culprit = next(value for value in values if value.has(*unknowns))
-            raise ModelError(
-                f"{what} depends on the unknown {', '.join(map(str, unknowns[:6]))}: its gradient is {text(culprit)}",
-                "only a constant factor of known sign can be absorbed into the gain; declare the sign with "
-                "positive=True, negative=True or range=, or choose a Q that cancels the unknown",
-                place,
-            )
         for symbol in used:
             if model.role_of(model.open_rates.get(symbol)) is Role.ESTIMATE:
                 raise ModelError(
@@ -156,6 +148,14 @@ def _require_computable(system: System, adaptation: Adaptation, gradient: dict[s
                     "let a learned function enter the plant linearly, and keep it out of Q",
                     place,
                 )
+        if unknowns := [symbol for symbol in used if symbol in system.unknowns]:
+            culprit = next(value for value in values if value.has(*unknowns))
+            raise ModelError(
+                f"{what} depends on the unknown {', '.join(map(str, unknowns[:6]))}: its gradient is {text(culprit)}",
+                "only a constant factor of known sign can be absorbed into the gain; declare the sign with "
+                "positive=True, negative=True or range=, or choose a Q that cancels the unknown",
+                place,
+            )
         system.require_available(values, what, place)
 
 

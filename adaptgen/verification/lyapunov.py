@@ -117,7 +117,7 @@ class LyapunovCheck:
         # A failure with one choice of ideal values refutes the design only if there was no other to make.
         if len(self.declared) == len(self.estimates) or (not found.free and found.leftover == 0):
             return Claim(name, Verdict.REFUTED, f"{rate} is not negative, even with ideal estimates", named(point))
-        if point := no_values_decrease(loop, self.rate, self.declared, self.estimates):
+        if point := no_values_decrease(loop, self.rate, self.declared, self.estimates, point):
             detail = "whatever constant values the estimates take, dQ/dt is positive somewhere"
             return Claim(name, Verdict.REFUTED, detail, named(point))
         return Claim(

@@ -65,15 +65,20 @@ def completions(loop: Loop, rate: sp.Expr, found: Match, initial: Values) -> Ite
         yield {symbol: normal_form(symbol, values).expression() for symbol in values}
 
 
-def no_values_decrease(loop: Loop, rate: sp.Expr, declared: Values, estimates: list[sp.Symbol]) -> Point | None:
+def no_values_decrease(
+    loop: Loop, rate: sp.Expr, declared: Values, estimates: list[sp.Symbol], suspect: Point
+) -> Point | None:
     """If no constant estimates keep dQ/dt ≤ 0 at all sample points, the point where the best ones fail.
 
-    dQ/dt is linear in the estimates, so this is a linear program.
+    The plant is the one at the `suspect` point. dQ/dt is linear in the estimates, so this is a linear program.
     """
     import scipy.optimize  # slow to import, and only designs that fail get here
 
     wanted = [symbol for symbol in estimates if symbol not in declared]
     expression = with_true_functions(loop, loop.form(rate, declared, drop_rounding=True).expression())
+    typical = Samples(loop, [expression]).point(0) or {}
+    plant = {symbol: value for symbol, value in (typical | suspect).items() if symbol in loop.subject.unknowns}
+    expression = expression.xreplace(plant)
     slopes = [partial_derivative(expression, symbol) for symbol in wanted]
     offset = expression.xreplace(dict.fromkeys(wanted, sp.S.Zero))
     linear = sp.Add(offset, *(slope * symbol for slope, symbol in zip(slopes, wanted, strict=True)))
@@ -83,7 +88,7 @@ def no_values_decrease(loop: Loop, rate: sp.Expr, declared: Values, estimates: l
         or not normal_form(expression - linear).is_zero
     ):
         return None
-    samples = Samples(loop, [offset, *slopes], vary_unknowns=False)
+    samples = Samples(loop, [offset, *slopes])
     table = np.column_stack([samples.values(part) for part in (*slopes, offset)])
     usable = np.flatnonzero(np.isfinite(table).all(axis=1) & table.any(axis=1))
     if not usable.size:
@@ -102,7 +107,7 @@ def no_values_decrease(loop: Loop, rate: sp.Expr, declared: Values, estimates: l
         s: sp.Rational(f"{value:.9g}") for s, value in zip(wanted, result.x[:-1] * units[-1] / units[:-1], strict=True)
     }
     point = samples.point(usable[np.argmax(table @ [*result.x[:-1], 1] > result.fun / 2)])
-    return point | best if point and sign_at(expression, point | best) == 1 else None
+    return point | best | plant if point and sign_at(expression, point | best) == 1 else None
 
 
 def _solve(loop: Loop, forms: list[Form], wanted: list[sp.Symbol]) -> dict[sp.Symbol, sp.Expr]:

@@ -20,12 +20,11 @@ _CONFIRMATIONS = 12
 class Samples:
     """Seeded points in the declared ranges, for the symbols of some expressions in error coordinates.
 
-    Tunables are at their declared values. An unknown is at its true value, unless it has a range and
-    `vary_unknowns` is set, or has no true value.
+    Tunables are at their declared values, and unknowns at their true ones unless they have a range.
     """
 
-    def __init__(self, loop: Loop, expressions: Sequence[sp.Expr], vary_unknowns: bool = True) -> None:
-        self.loop, self.vary_unknowns = loop, vary_unknowns
+    def __init__(self, loop: Loop, expressions: Sequence[sp.Expr]) -> None:
+        self.loop = loop
         self._random = np.random.RandomState(0)
         self._error_decades = self._random.uniform(-7, 3, POINTS)  # shared, so that all errors are small at once
         coordinates = loop.coordinates
@@ -73,8 +72,7 @@ class Samples:
         subject, random = self.loop.subject, self._random
         lower, upper = map(float, subject.ranges.get(symbol, (-sp.oo, sp.oo)))
         nominal = subject.tunables.get(symbol, subject.unknowns.get(symbol))
-        varied = self.vary_unknowns and (nominal is None or symbol in subject.ranges)
-        if nominal is not None and not varied:
+        if nominal is not None and symbol not in subject.ranges:
             return np.full(POINTS, float(nominal))
         # Early points are of everyday size, so that a counterexample is easy to read if one can be.
         spread = np.linspace(0, 1, POINTS) ** 0.5
@@ -91,7 +89,7 @@ class Samples:
         values = np.clip(np.char.mod("%.3g", values).astype(float), lower, upper)
         if symbol.is_nonzero:
             values[values == 0] = upper / 1000 if symbol.is_positive else lower / 1000
-        return values if self.vary_unknowns or symbol not in subject.unknowns else np.full(POINTS, values[0])
+        return values
 
 
 def sign_at(expression: sp.Expr, point: Point) -> int | None:

@@ -1,0 +1,38 @@
+PYTHON ?= python3
+BIN := .venv/bin
+PLOT := build/wing_rock/wing_rock.png
+
+.PHONY: demo test lint bench generated
+
+demo: .venv/installed-core
+	$(BIN)/adaptgen build wing_rock
+	@if [ "$$(uname)" = Darwin ]; then open $(PLOT) || true; \
+	elif [ -n "$$DISPLAY$$WAYLAND_DISPLAY" ]; then xdg-open $(PLOT) >/dev/null 2>&1 & \
+	else echo "There is no display to show it on, so open $(PLOT) to see the plot."; fi
+
+test: .venv/installed-test
+	$(BIN)/pytest -n auto
+
+lint: .venv/installed-lint
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+bench: .venv/installed-bench
+	$(BIN)/python benchmarks/fourier_step.py
+	$(BIN)/python benchmarks/commands.py
+
+# The committed examples, which a test compares with what the models give now.
+generated: .venv/installed-core
+	for model in mrac wing_rock; do for target in c numpy; do \
+		$(BIN)/adaptgen generate $$model --target $$target --out generated/$$model || exit 1; \
+	done; done
+
+$(BIN)/python:
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "adaptgen needs Python 3.11 or later: set PYTHON")'
+	$(PYTHON) -m venv .venv
+
+.venv/installed-%: pyproject.toml | $(BIN)/python
+	$(BIN)/python -m pip install --quiet --editable ".$(if $(filter core,$*),,[$*])"
+	@touch $@

@@ -1,0 +1,83 @@
+"""The contract that every model's output keeps."""
+
+import ast
+import re
+import subprocess
+
+import numpy as np
+import pytest
+from designs import DESIGNS
+from support import STRICT, tool
+
+import adaptgen as ag
+from adaptgen.model.loader import shipped_models
+
+# The arm's mass matrix is positive definite only for some parameters, and none are declared.
+NOT_PROVED = {"two_link_arm": {"positive_definite": "sampled"}}
+ASSUMPTIONS = {
+    "lti_fourier": {"approximation"},
+    "bank_and_parameter": {"approximation"},
+    "wide_bank": {"approximation", "rounding"},
+    "beside_lqr": {"rounding"},
+}
+
+
+@pytest.fixture(scope="module", params=[*shipped_models(), *DESIGNS])
+def model(request):
+    return DESIGNS[request.param]() if request.param in DESIGNS else ag.load(request.param)
+
+
+def test_the_argument_is_proved(model):
+    claims = ag.verify(model).claims
+    expected = dict.fromkeys(ASSUMPTIONS.get(model.name, ()), "assumed") | NOT_PROVED.get(model.name, {})
+    assert {claim.name: claim.verdict for claim in claims if claim.verdict != "proved"} == expected
+    assert {"cancellation", "decrease", "matching"} <= {claim.name.split("(")[0] for claim in claims}
+
+
+@pytest.mark.parametrize("precision", ["float32", "float64"])
+@pytest.mark.parametrize("compiler", ["gcc", "clang"])
+def test_c_compiles_strictly_and_needs_only_libm(model, compiler, precision, tmp_path):
+    units = [path for path in ag.generate(model, "c", tmp_path, precision).files if path.suffix == ".c"]
+    subprocess.run(
+        [tool(compiler), *STRICT, "-Wshadow", "-O2", "-fno-stack-protector", "-c", *units], cwd=tmp_path, check=True
+    )
+    listing = subprocess.check_output([tool("nm"), *tmp_path.glob("*.o")], text=True)
+    symbols = re.findall(r" ([A-Za-z]) (\S+)$", listing, re.MULTILINE)
+    assert not [name for kind, name in symbols if kind in "bBcCdD"], "mutable globals"
+    suffix = "f" if precision == "float32" else ""
+    libm = {name + suffix for name in "sin cos sincos tanh sinh cosh exp log sqrt".split()}  # noqa: SIM905
+    needed = {name for kind, name in symbols if kind == "U" and not name.startswith(model.name)}
+    assert needed <= libm | {"memset", "memcpy"}
+
+
+def test_the_header_compiles_as_cpp(model, tmp_path):
+    header = ag.generate(model, "c", tmp_path).files[0]
+    subprocess.run([tool("g++"), "-x", "c++", "-Wall", "-pedantic", "-Werror", "-fsyntax-only", header], check=True)
+
+
+@pytest.mark.parametrize(("precision", "tolerance"), [("float64", 1e-9), ("float32", 2e-3)])
+def test_c_and_numpy_agree_over_a_thousand_steps(model, precision, tolerance):
+    tool("cc")
+    seconds = float(1000 * model.dt)
+    c, numpy = (ag.simulate(model, seconds=seconds, backend=b, precision=precision) for b in ("c", "numpy"))
+    assert (c.steps, numpy.steps, c.backend, numpy.backend) == (1000, 1000, "c", "numpy")
+    for name, values in c.signals.items():
+        scale = 1 if precision == "float64" else max(1, np.abs(values).max())
+        assert np.abs(values - numpy[name]).max() < tolerance * scale, name
+
+
+def test_numpy_stands_alone_and_loops_over_no_array(model, tmp_path):
+    (path,) = ag.generate(model, "numpy", tmp_path).files
+    nodes = list(ast.walk(ast.parse(path.read_text())))
+    imported = {
+        getattr(n, "module", None) or n.names[0].name for n in nodes if isinstance(n, ast.Import | ast.ImportFrom)
+    }
+    assert imported == {"enum", "math", "numpy", "typing"}
+    assert {node.target.id for node in nodes if isinstance(node, ast.For | ast.comprehension)} <= {"stage"}
+
+
+def test_the_derivation_prints(model):
+    assert "Update law" in str(ag.derive(model))
+    latex = str(ag.derive(model, latex=True)).replace(r"\{", "").replace(r"\}", "")
+    assert r"\frac{d}{dt}" in latex
+    assert latex.count("{") == latex.count("}")
