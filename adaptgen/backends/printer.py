@@ -3,9 +3,11 @@
 import re
 import textwrap
 from abc import ABC, abstractmethod
+from bisect import bisect
 from collections.abc import Iterator, Sequence
 from enum import StrEnum
 from functools import cache
+from itertools import accumulate
 from typing import Any
 
 import jinja2
@@ -59,13 +61,16 @@ def fill(text: str, width: int) -> list[str]:
 
 
 def wrap(code: str, width: int) -> list[str]:
-    """Breaks code before its weakest operators, or after commas."""
-    lines = [""]
-    for piece in re.split(r" (?=(?:[-+?:]|&&|\|\||and|or|if|else) )|(?<=,) ", code):
-        if lines[-1] and len(lines[-1]) + len(piece) >= width:
-            lines.append("")
-        lines[-1] += f" {piece}" if lines[-1] else piece
-    return lines
+    """Breaks code before a weak operator or after a comma, as far outside brackets as it can."""
+    depths = list(accumulate((character in "([") - (character in ")]") for character in code))
+    breaks = [found.start() for found in re.finditer(r" (?=(?:[-+?:]|&&|\|\||and|or|if|else) )|(?<=,) ", code)]
+    lines, start = [], 0
+    while len(code) - start > width and (first := bisect(breaks, start + width // 3)) < len(breaks):
+        choices = breaks[first : max(bisect(breaks, start + width), first + 1)]
+        stop = min(reversed(choices), key=depths.__getitem__)
+        lines.append(code[start:stop])
+        start = stop + 1
+    return [*lines, code[start:]]
 
 
 def operations_used(statements: list[Statement]) -> set[str]:

@@ -96,7 +96,7 @@ OPERATIONS: dict[str, Operation] = {
     ),
     "isfinite": Operation(lambda a: sp.true, "np.isfinite({})", "isfinite({})"),
     "real": Operation(lambda a: a, "REAL({})", "($real){}", Precedence.SIGN, scalar_only=True),
-    "index": Operation(sp.floor, "int({})", "(int){}", Precedence.SIGN, scalar_only=True),
+    "index": Operation(lambda a: a, "int({})", "(int){}", Precedence.SIGN, scalar_only=True),
 }
 
 BY_SYMPY_CLASS: dict[type, str] = {

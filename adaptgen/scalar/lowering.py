@@ -217,7 +217,9 @@ class Lowering:
             return None
         rows = [{_without_number(term): term / _without_number(term) for term in own} for own in group]
         linear = all(len(row) == len(own) for row, own in zip(rows, group, strict=True))
-        if linear and len(bodies) > 1 and (bodies[0].is_Symbol or (shape and len(bodies) <= max(counts))):
+        of_a_vector = bodies[0].is_Symbol and len(self._elements[bodies[0]][1]) == 1
+        dense = 2 * sum(map(len, group)) > len(group) * len(bodies)
+        if linear and len(bodies) > 1 and (of_a_vector or (shape and dense)):
             return self._combination(rows, bodies, shape)
         if len(counts) == 1 and counts != {1}:
             return self._contraction(cells_of(group, (*shape, -1)))
