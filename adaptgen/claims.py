@@ -54,5 +54,7 @@ class Subject:
     unknowns: dict[sp.Symbol, sp.Expr | None]
     """With their true values, where those are given."""
     unknown_functions: dict[sp.Symbol, sp.Expr | None]
+    function_arguments: dict[sp.Symbol, list[sp.Expr]]
+    """What the value of each unknown or learned function depends on."""
     ranges: dict[sp.Symbol, tuple[sp.Expr, sp.Expr]]
     arguments: list[LyapunovArgument]

@@ -90,6 +90,41 @@ def regulator(m):
 
 
 @sound
+def third_order_regulator(m):
+    x, u = m.state("x", 3, initial=0.2), m.control("u")
+    a, b = m.unknown("a", true=[1, -2, 0.5]), m.unknown("b", true=-2, negative=True)
+    m.ode(x, [x[1], x[2], a.dot(x) + b * u])
+    k = m.estimate("k", 3)
+    m.feedback(u, k.dot(x))
+    P = ag.lyapunov_matrix([[0, 1, 0], [0, 0, 1], [-1, -3, -3]])
+    m.adapt(k, ag.Lyapunov(x.dot(P * x) / 2, error=x), geometry=ag.Gain(20))
+
+
+@sound
+def output_feedback(m):
+    """Q measures a state that the step cannot, and the law does not need it."""
+    y, z, u = m.state("y", initial=1), m.state("z", measured=False), m.control("u")
+    m.ode([y, z], [z + u + m.unknown("theta", true=0.5) * sp.sin(5 * m.t + m.unknown("phase", true=1)), -y - z])
+    basis, estimate = sp.Matrix([sp.sin(5 * m.t), sp.cos(5 * m.t)]), m.estimate("estimate", 2)
+    m.feedback(u, -y - estimate.dot(basis))
+    m.adapt(estimate, ag.Lyapunov((1 + 1 / (1 + m.t)) * (y**2 + z**2), error=[y, z, y + z]))
+
+
+@sound
+def fast_reference(m):
+    """Poles so far apart from the units that floats cannot hold P."""
+    Am = np.eye(4, k=1)
+    Am[-1] = -np.poly([-610.0, -720.0, -830.0, -940.0])[:0:-1]
+    x, u, xm = m.state("x", 4), m.control("u"), m.internal("xm", 4)
+    push = sp.Matrix([0, 0, 0, 1])
+    m.ode(x, Am @ x + push * (u + m.unknown("bias", true=1)))
+    m.ode(xm, Am @ xm)
+    estimate = m.estimate("estimate")
+    m.feedback(u, -estimate)
+    m.adapt(estimate, ag.Lyapunov((x - xm).dot(ag.lyapunov_matrix(Am) * (x - xm)), error=x - xm))
+
+
+@sound
 def pendulum(m):
     """Unknown inertia in Q, a filtered error, tunables and a command with derivatives."""
     q, v, torque = m.state("q"), m.state("v"), m.control("torque")
@@ -174,7 +209,7 @@ def indirect(m):
     r = m.input("r", simulated=sp.sin(m.t))
     a, b = m.unknown("a", true=0.5), m.unknown("b", true=2, positive=True)
     m.ode(x, a * x + b * u)
-    a_hat, b_hat = m.estimate("a_hat", of=a), m.estimate("b_hat", of=b, initial=1)
+    a_hat, b_hat = m.estimate("a_hat"), m.estimate("b_hat", initial=1)
     m.feedback(u, (-2 * x + 2 * r - a_hat * x) / b_hat)
     x_hat = m.internal("x_hat")
     e = x_hat - x
@@ -183,16 +218,27 @@ def indirect(m):
 
 
 @sound
+def indirect_tracking(m):
+    x, u, xm = m.state("x"), m.control("u"), m.internal("xm")
+    r = m.input("r", simulated=sp.sin(m.t))
+    a, b = m.unknown("a", true=0.5), m.unknown("b", true=2)
+    m.ode([x, xm], [-a * x + b * u, -2 * xm + 2 * r])
+    a_hat, b_hat = m.estimate("a_hat", of=-a), m.estimate("b_hat", of=b, initial=1)
+    m.feedback(u, (-2 * x + 2 * r - a_hat * x) / b_hat)
+    m.adapt([a_hat, b_hat], ag.Lyapunov((x - xm) ** 2 / 2, error=x - xm))
+
+
+@sound
 def backstepping(m):
     x, v, u = m.state("x", initial=0.5), m.state("v"), m.control("u")
     theta = m.unknown("theta", true=1)
     m.ode(x, v + theta * x**2)
-    m.ode(v, u)
-    theta_hat = m.estimate("theta_hat", of=theta)
+    m.ode(v, m.unknown("b", true=2, positive=True) * u)
+    theta_hat, inverse = m.estimate("theta_hat", of=theta), m.estimate("inverse", initial=1)
     virtual = -x - theta_hat * x**2
     z = v - virtual
-    m.feedback(u, -x - z + m.d(virtual).subs(theta, theta_hat))
-    m.adapt(theta_hat, ag.Lyapunov((x**2 + z**2) / 2, error=[x, z]))
+    m.feedback(u, inverse * (-x - z + m.d(virtual).subs(theta, theta_hat)))
+    m.adapt([theta_hat, inverse], ag.Lyapunov((x**2 + z**2) / 2, error=[x, z]))
 
 
 @sound
@@ -219,7 +265,7 @@ def bank_and_parameter(m):
     b = m.unknown("b", true=1.5, positive=True)
     h = m.unknown_function("h", [x, sp.cos(m.t)], true=sp.erf(x) * sp.cos(m.t))
     m.ode(x, b * u / (1 + x**2) + h)
-    h_hat = m.estimate("h_hat", of=h / b, features=ag.Fourier(37, length_scale=[0.5, 2], seed=4))
+    h_hat = m.estimate("h_hat", of=h, features=ag.Fourier(37, length_scale=[0.5, 2], seed=4))
     inverse = m.estimate("inverse")
     e = x - goal
     m.feedback(u, (1 + x**2) * (inverse * (m.d(goal) - 3 * e) - h_hat))

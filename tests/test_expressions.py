@@ -83,6 +83,21 @@ def test_random_arrays_evaluate_as_sympy_does(seed):
             assert np.ravel(final[name]) == pytest.approx(expected, rel=1e-9, abs=1e-9), (backend, name)
 
 
+@pytest.mark.parametrize("backend", [None, "numpy"])
+@pytest.mark.parametrize(("precision", "tolerance"), [("float64", 1e-13), ("float32", 1e-5)])
+def test_every_function_means_what_it_does_in_sympy(backend, precision, tolerance):
+    m = ag.Model("functions", dt=1)
+    xs, y = [-2.3, -0.6, 0, 0.45, 1.9], -0.35
+    x, other = m.input("x", simulated=xs), m.input("y", simulated=y)
+    functions = [*(lambda a, b, f=f: f(a) for f in UNARY), *BINARY]
+    for number, function in enumerate(functions):
+        m.output(f"f{number}", [function(cell, other) for cell in x])
+    final = ag.simulate(m, seconds=1, backend=backend, precision=precision).final
+    for number, function in enumerate(functions):
+        expected = [float(function(sp.Rational(str(value)), sp.Rational(str(y)))) for value in xs]
+        assert final[f"f{number}"] == pytest.approx(expected, abs=tolerance), function(x[0], other)
+
+
 @given(st.sampled_from(UNARY), st.sampled_from(BINARY), st.sampled_from(UNARY))
 def test_both_ways_to_differentiate_agree_with_a_difference_quotient(outer, combine, inner):
     m = ag.Model("slopes", dt=1)

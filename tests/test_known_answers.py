@@ -126,7 +126,7 @@ def test_derived_laws_are_the_textbook_ones():
     law = {str(estimate): rate for estimate, rate in ag.derive(DESIGNS["negative_input_gain"]()).law.items()}
     assert [sp.expand(law["kx"] - 2 * (x - xm) * x), sp.expand(law["kr"] - 3 * (x - xm) * r)] == [0, 0]
     # The tuning function of adaptive backstepping.
-    ((estimate, rate),) = ag.derive(DESIGNS["backstepping"]()).law.items()
+    (estimate, rate), _ = ag.derive(DESIGNS["backstepping"]()).law.items()
     z = sp.Symbol("v", real=True) + x + estimate * x**2
     assert sp.expand(rate - x**2 * (x + (1 + 2 * estimate * x) * z)) == 0
 

@@ -103,11 +103,23 @@ def test_a_diverging_run_stops_and_keeps_its_samples(tmp_path, backend):
     assert len(np.loadtxt(tmp_path / "run.csv", delimiter=",", skiprows=1)) == run.steps + 1 == len(run.time) == 1382
 
 
-def test_a_rejected_sample_ends_the_run():
-    m = ag.Model("root", dt=0.1)
-    m.output("y", sp.sqrt(m.input("r", simulated=0.55 - m.t)))
-    divergence = ag.simulate(m, seconds=1).divergence
-    assert (divergence.time, divergence.signal) == (0.6, "y")
+@pytest.mark.parametrize("sample", [0, 6, 4096])
+def test_a_rejected_sample_ends_the_run_wherever_it_falls(tmp_path, sample):
+    m = ag.Model("root", dt=1)
+    m.output("y", sp.sqrt(m.input("r", simulated=sample - 0.5 - m.t)))
+    for _ in range(2):
+        run = ag.simulate(m, seconds=5000, out=tmp_path / "run.csv", plot=tmp_path / "run.png")
+    assert (run.divergence.time, run.divergence.signal, len(run.time)) == (sample, "y", sample)
+
+
+@both_backends
+def test_a_filter_with_a_fast_tunable_pole_is_stable(backend):
+    m = ag.Model("filter", dt=0.01)
+    z, pole = m.internal("z"), m.tunable("pole", 300)
+    m.ode(z, pole * (m.t - z))
+    m.output("y", z)
+    m.scenario("retuned", seconds=1, values={pole: 1100})
+    assert ag.simulate(m, backend=backend).final["z"] == pytest.approx(1 - 1 / 1100)
 
 
 def test_a_long_run_is_thinned_in_memory_but_not_in_its_figures_or_its_file(tmp_path, monkeypatch):
@@ -126,6 +138,7 @@ def test_names_stay_text_in_the_table_and_the_plot(tmp_path):
     m = ag.Model("$odd{", dt=0.1)
     for name in ("=1+1", 'a,"b"', "time", r"$\bad{$", "θ"):
         m.output(name, m.t)
+    m.scenario(r"$\le 1$")
     ag.simulate(m, seconds=1, out=tmp_path / "run.csv", plot=tmp_path / "run.png")
     with open(tmp_path / "run.csv", encoding="utf-8") as file:
         assert next(csv.reader(file)) == ["time_s", "'=1+1", 'a,"b"', "time", r"$\bad{$", "θ"]

@@ -43,6 +43,9 @@ NO_IDEAL = (", of=W", "")
         ("wing_rock", [("of=W", "of=W * (1 + 1e-9)")], "decrease"),
         ("wing_rock", [("r - phi_m - p_m", "r - phi_m + p_m")], "reference_model"),
         ("wing_rock", [("e.dot(P * e) / 2", "e[1]**2")], "positive_definite"),
+        ("mrac", [("-2 * xm", "2 * xm + sp.sin(xm)")], "reference_model"),
+        ("mrac", [("a * x + b * u", "a * x + b * u + 1e-9 * x**3")], "decrease"),
+        ("lti_fourier", [("feedback(u, h_hat)", "feedback(u, -9 * e - h_hat)"), ("1.5 *", "0 *")], "matching"),
         ("lti_fourier", [("feedback(u, h_hat)", "feedback(u, -h_hat)")], "decrease"),
         ("lti_fourier", [("m.ode(x, A * e", "m.ode(x, -A * e")], "decrease"),
     ],
@@ -163,6 +166,57 @@ def test_unstable_zero_dynamics_are_refuted_and_a_still_command_is_assumed():
     m.adapt(estimate, ag.Lyapunov((y - r) ** 2, error=y - r))
     found = verdicts(m)
     assert (found["decrease"], found["zero_dynamics"], found["constant_inputs"]) == ("proved", "refuted", "assumed")
+
+
+@pytest.mark.parametrize(
+    ("hidden", "verdict"),
+    [
+        (lambda m, z, k: -z, "proved"),
+        (lambda m, z, k: -z + m.unknown_function("h", z, true=3 * z), "assumed"),
+        (lambda m, z, k: z + m.unknown_function("h", z, true=-3 * z), "assumed"),
+        (lambda m, z, k: (k - 2) * z, "assumed"),
+        (lambda m, z, k: m.unknown("c", true=-1) * z, "sampled"),
+        (lambda m, z, k: m.unknown("c", true=1) * z, "refuted"),
+    ],
+)
+def test_states_outside_the_error_are_proved_stable_only_when_that_is_known(hidden, verdict):
+    m = ag.Model("hidden", dt=0.01)
+    y, z, u, k = m.state("y"), m.state("z"), m.control("u"), m.estimate("k")
+    m.ode([y, z], [u + m.unknown("bias", true=1), hidden(m, z, k) + y])
+    m.feedback(u, -y - k)
+    m.adapt(k, ag.Lyapunov(y**2, error=y))
+    assert verdicts(m)["zero_dynamics"] == verdict
+
+
+@pytest.mark.parametrize(("scale", "verdict"), [(2, "proved"), (0, "refuted")])
+def test_an_ideal_value_is_not_trusted_where_it_divides_by_zero(tmp_path, scale, verdict):
+    claim = ag.verify(edited("mrac", tmp_path, ("kr * r)", f'kr * r * m.tunable("c", {scale}))')))["decrease"]
+    assert claim.verdict == verdict
+    assert verdict == "refuted" or claim.detail.endswith("at c = 2")
+
+
+def test_a_large_term_is_not_mistaken_for_rounding():
+    m = ag.Model("cancelling", dt=0.01)
+    x, u, k = m.state("x", 2), m.control("u"), m.estimate("k")
+    m.ode(x, [-x[0] + (10**14 + 5) * x[1], -(10**14) * x[0] - x[1] + u + m.unknown("bias", true=1)])
+    m.feedback(u, -k)
+    m.adapt(k, ag.Lyapunov(x.dot(x), error=x))
+    assert verdicts(m)["decrease"] == "refuted"
+
+
+@pytest.mark.parametrize(("term", "ideal"), [(lambda x: x**3, False), (lambda x: 1, False), (lambda x: -x / 10, True)])
+def test_a_wrong_regressor_in_regulation_is_refuted_however_mild_the_true_plant(term, ideal):
+    m = ag.Model("mild", dt=0.01)
+    x, u, theta = m.state("x"), m.control("u"), m.unknown("theta", true=0.01)
+    m.ode(x, theta * term(x) + u)
+    k = m.estimate("k", of=theta if ideal else None)
+    m.feedback(u, -3 * x - k * x)
+    m.adapt(k, ag.Lyapunov(x**2, error=x))
+    assert verdicts(m)["decrease"] == "refuted"
+
+
+def test_a_barrier_function_is_not_refuted_where_it_is_undefined(tmp_path):
+    assert not ag.verify(edited("mrac", tmp_path, ("e**2 / 2", "sp.log(4 / (4 - e**2))"))).refuted
 
 
 def test_a_claim_that_needs_a_tunables_value_states_it(tmp_path):

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import sympy as sp
 
@@ -17,13 +18,18 @@ class ErrorCoordinates:
     replaced: dict[sp.Symbol, sp.Expr]
     """Each state that gave way to an error, in the new coordinates."""
 
-    @property
+    @cached_property
     def errors(self) -> list[sp.Symbol]:
-        return list(self.definitions)
+        """The errors that serve as coordinates."""
+        solved = set(symbols_in(*self.replaced.values()))
+        return [error for error in self.definitions if error in solved]
 
-    @property
+    @cached_property
     def complete(self) -> bool:
-        return len(self.replaced) == len(self.definitions)
+        """Are all the errors zero wherever those that serve as coordinates are?"""
+        at_rest = self.replaced | dict.fromkeys(self.errors, sp.S.Zero)
+        others = (value for error, value in self.definitions.items() if error not in at_rest)
+        return all(normal_form(value, at_rest).is_zero for value in others)
 
     def rewrite(self, function: sp.Expr) -> sp.Expr:
         """A function of the errors in these coordinates, as written if it can be.
@@ -32,7 +38,7 @@ class ErrorCoordinates:
         exactly zero where the error is. That rounding is removed here.
         """
         as_written = function.xreplace(self.replaced)
-        form = normal_form(function, self.replaced, drop_rounding=True)
+        form = normal_form(function, self.replaced, drop_rounding=True, errors=self.errors)
         expanded = form.expression()
         simpler = _size(expanded) < _size(as_written)
         return expanded if form.dropped or simpler else as_written
@@ -60,7 +66,7 @@ def _operations(total: sp.Expr) -> int:
 def error_coordinates(
     definitions: dict[sp.Symbol, sp.Expr], plant: Sequence[sp.Symbol], internal: Sequence[sp.Symbol]
 ) -> ErrorCoordinates:
-    """Solves each error for a state that enters it linearly, with a numeric coefficient.
+    """Solves each error for a state that enters it linearly, with a constant coefficient that cannot be zero.
 
     Late states of the plant go first: in s = v + k*q it is q that sits inside sines and mass matrices.
     """
@@ -70,7 +76,9 @@ def error_coordinates(
         remaining = definition.xreplace(replaced)
         for state in sorted((s for s in symbols_in(remaining) if s in rank), key=rank.__getitem__):
             slope, rest = partial_derivative(remaining, state), remaining.xreplace({state: sp.S.Zero})
-            linear = slope.is_number and slope != 0 and not rest.has(sp.nan, sp.zoo)
+            # Only constants are declared with a sign.
+            constant = slope.is_nonzero and all(symbol.is_nonzero for symbol in symbols_in(slope))
+            linear = constant and not rest.has(sp.nan, sp.zoo)
             if linear and normal_form(remaining - slope * state - rest).is_zero:
                 solution = {state: (error - rest) / slope}
                 replaced = {old: new.xreplace(solution) for old, new in replaced.items()} | solution

@@ -128,13 +128,17 @@ def _read_cell(cell: Any, what: str, infinite: bool) -> sp.Expr:
     except sp.SympifyError:
         expression = None
     if not isinstance(expression, sp.Expr):
-        raise ModelError(f"{what} holds {cell!r}", "give numbers or sympy expressions in the model's symbols")
+        remedy = "give numbers or sympy expressions in the model's symbols"
+        if isinstance(expression, sp.logic.boolalg.Boolean):
+            remedy = "make a condition into a number with sp.Piecewise((1, condition), (0, True))"
+        raise ModelError(f"{what} holds {cell!r}, which is not a numeric expression", remedy)
     if infinite and expression in (sp.oo, -sp.oo):
         return expression
     _require_modest(expression, what)
     expression = exact(expression)
     for node in nodes(expression):
-        if node.is_number and (node.is_real is not True or not math.isfinite(node)):
+        value = node.evalf() if node.is_number and not node.is_Rational else node
+        if node.is_number and not (value.is_real and math.isfinite(value)):
             raise ModelError(
                 f"{what} holds {sp.N(node, 6)}, which is not a finite real number",
                 "look for a division by zero, an overflow or the root of a negative number",

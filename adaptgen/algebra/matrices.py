@@ -1,6 +1,7 @@
 """Exact linear algebra on matrices of rationals."""
 
 import warnings
+from itertools import combinations_with_replacement
 from typing import Any
 
 import flint
@@ -9,11 +10,13 @@ import sympy as sp
 from numpy.typing import NDArray
 from sympy.utilities.iterables import connected_components
 
-from adaptgen.algebra.exact import Cells, exact, map_cells, rational, read_cells
+from adaptgen.algebra.exact import Cells, cells_of, map_cells, rational, read_cells
 from adaptgen.algebra.normal_form import from_flint, to_flint
 from adaptgen.errors import ModelError
 
 ExactMatrix = Any  # flint.fmpq_mat
+
+_LARGEST_EXACT = 32
 
 
 def exact_matrix(cells: Cells) -> ExactMatrix:
@@ -78,43 +81,63 @@ def lyapunov_matrix(A: Any, Q: Any = None) -> sp.Matrix:
         )
     weight = (weight + weight.T) / 2
     numeric = all(cell.is_number for cell in (*dynamics.flat, *weight.flat))
-    solution = (_solve_numbers if numeric else _solve_symbols)(dynamics, weight)
+    solution = _solve_numbers(dynamics, weight) if numeric else None
+    if solution is None and (size <= _LARGEST_EXACT or not numeric):
+        solution = _solve_exactly(dynamics, weight)
     if solution is None:
         raise ModelError(
-            "AᵀP + PA = −Q has no unique solution, because two eigenvalues of A add up to zero",
+            "AᵀP + PA = −Q has no unique solution, because two eigenvalues of A add up to zero or nearly so",
             "give an A whose eigenvalues all have negative real parts",
         )
     return solution
 
 
 def _solve_numbers(dynamics: Cells, weight: Cells) -> sp.Matrix | None:
+    """The solution in floats, unless the problem is too ill-conditioned for floats to hold it."""
     import scipy.linalg  # slow to import, and most commands never get here
 
     A, Q = exact_matrix(dynamics), exact_matrix(weight)
-    P = A * 0
+
+    def residual(P: ExactMatrix) -> NDArray[np.float64]:
+        return np.array((A.transpose() * P + P * A + Q).tolist(), dtype=float)
+
     # Refining against exact residuals gives correctly rounded entries, whatever LAPACK is installed.
+    refined = A * 0
     with warnings.catch_warnings(action="ignore"):
         for _ in range(4):
-            residual = np.array((A.transpose() * P + P * A + Q).tolist(), dtype=float)
-            change = scipy.linalg.solve_continuous_lyapunov(dynamics.astype(float).T, -residual)
-            if not np.isfinite(change).all():
+            change = scipy.linalg.solve_continuous_lyapunov(dynamics.astype(float).T, -residual(refined))
+            if not np.abs(change).max() < 1e150:
                 return None
-            P += exact_matrix(map_cells(sp.Rational, (change + change.T) / 2))
-    if np.abs(residual).max() > 1e-12 * np.abs(weight.astype(float)).max():
-        return None
-    values = np.array(P.tolist(), dtype=float)
+            refined += exact_matrix(map_cells(sp.Rational, (change + change.T) / 2))
+    values = np.array(refined.tolist(), dtype=float)
     values[np.abs(values) < 1e-25 * np.abs(values).max()] = 0
-    return sp.Matrix(map_cells(rational, values))
+    rounded = map_cells(rational, values)
+    accurate = np.abs(residual(exact_matrix(rounded))).max() <= 1e-6 * np.abs(weight.astype(float)).max()
+    return sp.Matrix(rounded) if accurate else None
 
 
-def _solve_symbols(dynamics: Cells, weight: Cells) -> sp.Matrix | None:
+def _solve_exactly(dynamics: Cells, weight: Cells) -> sp.Matrix | None:
+    """One linear equation for each entry on or above the diagonal."""
     size = len(dynamics)
-    entries = {(i, j): sp.Dummy() for i in range(size) for j in range(i, size)}
-    A, P = sp.Matrix(dynamics), sp.Matrix(size, size, lambda i, j: entries[min(i, j), max(i, j)])
-    for values in sp.linsolve(list(A.T * P + P * A + sp.Matrix(weight)), list(entries.values())):
-        if not values.has(*entries.values()):
-            return exact(sp.ImmutableMatrix(P.xreplace(dict(zip(entries.values(), values, strict=True))))).as_mutable()
-    return None
+    entries = list(combinations_with_replacement(range(size), 2))
+    place = {pair: k for k, entry in enumerate(entries) for pair in (entry, entry[::-1])}
+    system = np.full((len(entries), len(entries)), sp.S.Zero)
+    for row, (i, j) in enumerate(entries):
+        for k in range(size):
+            system[row, place[k, j]] += dynamics[k, i]
+            system[row, place[i, k]] += dynamics[k, j]
+    right = cells_of([[-weight[entry]] for entry in entries])
+    if all(cell.is_number for cell in (*dynamics.flat, *weight.flat)):
+        try:
+            values = list(map(from_flint, exact_matrix(system).solve(exact_matrix(right)).entries()))
+        except ZeroDivisionError:
+            return None
+    else:
+        unknowns = sp.symbols(f"p:{len(entries)}", cls=sp.Dummy)
+        values = next(iter(sp.linsolve((sp.Matrix(system), sp.Matrix(right)), unknowns)), unknowns)
+        if sp.Tuple(*values).has(*unknowns):
+            return None
+    return sp.Matrix(size, size, lambda i, j: values[place[i, j]])
 
 
 def connected(links: NDArray[np.bool_]) -> list[list[int]]:

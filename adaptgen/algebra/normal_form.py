@@ -5,20 +5,23 @@ be related in ways that the form does not know.
 """
 
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
-from functools import reduce
+from itertools import compress
 from typing import Any
 
 import flint
 import sympy as sp
 
-from adaptgen.algebra.exact import exact
+from adaptgen.algebra.exact import exact, symbols_in
+from adaptgen.algebra.symbols import TIME
 
 Polynomial = Any  # flint.fmpq_mpoly
 
 # A coefficient this much smaller than the terms that cancelled to give it is float rounding.
 ROUNDING = flint.fmpq(1, 10**12)
+# In a quadratic form it must also be this much smaller than the largest coefficient, or it could matter.
+_NEGLIGIBLE = flint.fmpq(1, 10**9)
 _MAX_TERM_PRODUCTS = 20_000_000
 _MAX_MULTIPLE = 4
 
@@ -62,14 +65,16 @@ def normal_form(
     expression: sp.Expr,
     bindings: Mapping[sp.Symbol, sp.Expr] | None = None,
     drop_rounding: bool = False,
+    errors: Collection[sp.Symbol] = (),
     expand_angles: bool = True,
 ) -> Form:
     """Normalises the expression with `bindings` substituted, repeatedly, until none is left.
 
     Substituting here, and not beforehand in sympy, is what lets `drop_rounding` see the size of the terms
-    that cancel. Raises ZeroDivisionError where a denominator is identically zero.
+    that cancel. `errors` are the variables of any quadratic form in it. Raises ZeroDivisionError
+    where a denominator is identically zero.
     """
-    return _Normaliser(bindings or {}, drop_rounding, expand_angles).run(expression)
+    return _Normaliser(bindings or {}, drop_rounding, expand_angles).run(expression, errors)
 
 
 def indicator(condition: sp.Basic) -> sp.Expr:
@@ -81,17 +86,22 @@ class _Ratio:
     top: Polynomial
     bottom: Polynomial
     size: Polynomial
-    """What `top` would be if no term had cancelled another."""
+    """What `top` would be if no term had cancelled another, or zero if nobody asks."""
 
     def __add__(self, other: "_Ratio") -> "_Ratio":
         if self.bottom == other.bottom:
             return _Ratio(self.top + other.top, self.bottom, self.size + other.size)
         common = self.bottom.gcd(other.bottom)
         mine, theirs = other.bottom / common, self.bottom / common
-        return self * _Ratio(mine, mine, _unsigned(mine)) + other * _Ratio(theirs, theirs, _unsigned(theirs))
+        return self * self._over(mine, mine) + other * other._over(theirs, theirs)
+
+    def _over(self, top: Polynomial, bottom: Polynomial) -> "_Ratio":
+        if self.size.is_zero():
+            return _Ratio(top, bottom, self.size)
+        return _Ratio(top, bottom, top.context().from_dict({powers: abs(value) for powers, value in top.terms()}))
 
     def __mul__(self, other: "_Ratio") -> "_Ratio":
-        if max(len(self.size) * len(other.size), len(self.bottom) * len(other.bottom)) > _MAX_TERM_PRODUCTS:
+        if max(len(self.top) * len(other.top), len(self.bottom) * len(other.bottom)) > _MAX_TERM_PRODUCTS:
             raise TooLargeError
         return _Ratio(self.top * other.top, self.bottom * other.bottom, self.size * other.size)
 
@@ -99,15 +109,27 @@ class _Ratio:
         if power < 0:
             if self.top.is_zero():
                 raise ZeroDivisionError
-            return _Ratio(self.bottom, self.top, _unsigned(self.bottom)) ** -power
+            return self._over(self.bottom, self.top) ** -power
         if power == 1:
             return self
         half = self ** (power // 2)
         return half * half * self if power % 2 else half * half
 
 
-def _unsigned(polynomial: Polynomial) -> Polynomial:
-    return polynomial.context().from_dict({powers: abs(value) for powers, value in polynomial.terms()})
+def _pairwise(combine: Callable[[_Ratio, _Ratio], _Ratio], parts: list[_Ratio]) -> _Ratio:
+    """Adding thousands of terms one at a time would copy the growing sum each time."""
+    if len(parts) == 1:
+        return parts[0]
+    middle = len(parts) // 2
+    return combine(_pairwise(combine, parts[:middle]), _pairwise(combine, parts[middle:]))
+
+
+def _rounding(ratio: _Ratio, is_error: list[bool]) -> dict[tuple[int, ...], Any]:
+    terms = dict(ratio.top.terms())
+    dust = {powers: value for powers, value in terms.items() if abs(value) <= ROUNDING * ratio.size[powers]}
+    quadratic = {powers for powers in terms if sum(compress(powers, is_error)) > 1} if dust else set()
+    negligible = _NEGLIGIBLE * max((abs(terms[powers]) for powers in quadratic), default=0)
+    return {powers: value for powers, value in dust.items() if powers not in quadratic or abs(value) <= negligible}
 
 
 # An expression tree that sympy cannot rearrange: (Add | Mul, parts), (Pow, base, power) or a leaf.
@@ -122,41 +144,50 @@ class _Normaliser:
         self.generators: dict[sp.Expr, tuple[int, _Tree] | None] = {}
         self.dropped: list[sp.Expr] = []
 
-    def run(self, expression: sp.Expr) -> Form:
+    def run(self, expression: sp.Expr, errors: Collection[sp.Symbol]) -> Form:
         tree = self.tree(expression)
         # In lexicographic order with the newest first, a remainder lowers the power of the newest.
         generators = tuple(reversed(self.generators))
         ring = flint.fmpq_mpoly_ctx.get(("g", len(generators)), "lex")
-        one = ring.constant(1)
+        one, sized = ring.constant(1), ring.constant(int(self.drop_rounding))
         variable = dict(zip(generators, ring.gens(), strict=True))
         done: dict[int, _Ratio] = {}
 
         def evaluate(node: _Tree) -> _Ratio:
             if not isinstance(node, tuple):
                 if node.is_Rational:
-                    return _Ratio(one * to_flint(node), one, one * abs(to_flint(node)))
-                return _Ratio(variable[node], one, variable[node])
+                    return _Ratio(one * to_flint(node), one, sized * abs(to_flint(node)))
+                return _Ratio(variable[node], one, sized * variable[node])
             if id(node) not in done:
                 if node[0] is sp.Pow:
                     done[id(node)] = evaluate(node[1]) ** node[2]
                 else:
                     combine = _Ratio.__add__ if node[0] is sp.Add else _Ratio.__mul__
-                    done[id(node)] = reduce(combine, map(evaluate, node[1]))
+                    done[id(node)] = _pairwise(combine, list(map(evaluate, node[1])))
             return done[id(node)]
 
         ratio = evaluate(tree)
         top, bottom = ratio.top, ratio.bottom
         if self.drop_rounding:
-            dust = {key: value for key, value in top.terms() if abs(value) <= ROUNDING * ratio.size[key]}
+            dust = _rounding(ratio, [generator in errors for generator in generators])
             whole = Form(top, bottom, generators)
             self.dropped += [whole.term(*term) / whole.term(*next(bottom.terms())) for term in dust.items()]
             top -= ring.from_dict(dust)
-        for generator in generators:
-            if relation := self.generators[generator]:
-                value = evaluate(relation[1])
-                if value.bottom.is_one():
-                    identity = variable[generator] ** relation[0] - value.top
-                    top, bottom = top % identity, bottom % identity
+        # Each of these is zero.
+        identities = [
+            evaluate(rule[1]) * evaluate(sp.S.NegativeOne) + evaluate(node) ** rule[0]
+            for node in generators
+            if (rule := self.generators[node])
+        ]
+        identities += [
+            evaluate(sp.S.NegativeOne) * evaluate(node) * evaluate(self.tree(node.args[0]))
+            + evaluate(sp.Abs(node.args[0]))
+            for node in generators
+            if isinstance(node, sp.sign) and sp.Abs(node.args[0]) in variable
+        ]
+        for identity in identities:
+            if identity.bottom.is_one():
+                top, bottom = top % identity.top, bottom % identity.top
         if bottom.is_zero():
             raise ZeroDivisionError
         common = top.gcd(bottom) * bottom.leading_coefficient()
@@ -230,6 +261,10 @@ class _Normaliser:
             small = self.expand_angles and 1 < count <= _MAX_MULTIPLE and not argument.has(sp.pi)
             if small and (expanded := sp.expand_trig(node, deep=False)) != node:
                 return self.tree(expanded)
+            signals, phase = sp.sift(sp.Add.make_args(argument), lambda term: term.has(TIME), binary=True)
+            if self.expand_angles and signals and symbols_in(*phase):
+                a, b = sp.Add(*signals), sp.Add(*phase)
+                return self.tree(node.func(a) * sp.cos(b) + node.func(a + sp.pi / 2) * sp.sin(b))
             if isinstance(node, sp.cos):
                 sine = self.tree(sp.sin(argument))
                 square = (sp.Add, [sp.S.One, (sp.Mul, [sp.S.NegativeOne, sine, sine])])

@@ -9,7 +9,7 @@ a range, are first replaced by their Bernstein coefficients.
 import math
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import IntEnum
 from itertools import pairwise
 from typing import Any
@@ -18,6 +18,7 @@ import flint
 import sympy as sp
 from sympy.simplify.fu import TR8
 
+from adaptgen.algebra.exact import symbols_in
 from adaptgen.algebra.matrices import ExactMatrix, lowest_direction
 from adaptgen.algebra.normal_form import Form, Polynomial, normal_form, to_flint
 from adaptgen.algebra.symbols import TIME, Auxiliary
@@ -25,6 +26,7 @@ from adaptgen.algebra.symbols import TIME, Auxiliary
 Ranges = Mapping[sp.Symbol, tuple[sp.Expr, sp.Expr]]
 
 _MAX_CASES = 600
+_FRACTION_OF_TIME = Auxiliary("1/(1 + t)", nonnegative=True)
 _INCREASING = (sp.tanh, sp.atan, sp.sinh, sp.asinh, sp.erf, sp.log, sp.exp)
 _FUNCTION_RANGES = {
     **dict.fromkeys((sp.sin, sp.cos, sp.tanh, sp.erf, sp.sign), (-sp.S.One, sp.S.One)),
@@ -67,6 +69,10 @@ def _readings(expression: sp.Expr, errors: Sequence[sp.Symbol]) -> Iterator[Form
     if expression.has(sp.sin) and expression.has(sp.cos):
         # Bounding sin(t) and cos(t) separately would double the range of their product.
         yield normal_form(TR8(expression), expand_angles=False)
+    if TIME in form.generators and TIME in symbols_in(form.to_sympy(form.denominator)):
+        # A ratio such as 1 + 1/(1 + t) has its limit at one end of a bounded variable.
+        generators = tuple(1 / _FRACTION_OF_TIME - 1 if node == TIME else node for node in form.generators)
+        yield normal_form(replace(form, generators=generators).expression())
     if (loosened := _with_secants(expression, errors)) != expression:
         yield normal_form(loosened)
 
@@ -106,7 +112,7 @@ def _bounds(node: sp.Expr, ranges: Ranges) -> _Bounds:
     lower, upper = ranges.get(node) or _FUNCTION_RANGES.get(node.func, (-sp.oo, sp.oo))
     if node.is_number and node.is_real:
         lower = upper = node
-    elif isinstance(node, sp.exp) and node.args[0].is_nonpositive:
+    elif node == _FRACTION_OF_TIME or (isinstance(node, sp.exp) and node.args[0].is_nonpositive):
         upper = sp.S.One
     elif isinstance(node, sp.Heaviside) and not 0 <= node.args[1] <= 1:
         lower, upper = -sp.oo, sp.oo

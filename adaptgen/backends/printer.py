@@ -40,7 +40,8 @@ def decimals(values: ArrayLike, precision: Precision) -> list[str]:
         rounded = exact.astype(precision.value)
     for lost in exact[~np.isfinite(rounded) | ((rounded == 0) & (exact != 0))]:
         raise AdaptgenError(
-            f"the constant {lost:g} does not fit in {precision}", "rescale the model's units, or use float64"
+            f"the constant {lost:g} does not fit in {precision}",
+            "rescale the model's units" + ", or use float64" * (precision is Precision.FLOAT32),
         )
     if precision is Precision.FLOAT32:
         exact = rounded.astype(str).astype(float)

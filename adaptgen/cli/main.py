@@ -64,8 +64,8 @@ def build(
     from adaptgen.cli import terminal
     from adaptgen.reporting.summaries import simulation_table
 
-    with terminal.progress_bar() as progress:
-        result = adaptgen.build(model, out, precision, allow_refuted, progress, terminal.show)
+    with terminal.ProgressBar("Deriving") as bar:
+        result = adaptgen.build(model, out, precision, allow_refuted, bar.advance, bar.show)
     simulation = result.simulation
     typer.echo("\n" + (simulation_table(simulation) if simulation else "Not simulated: the model has no scenario."))
     typer.echo("\nWrote\n" + "\n".join(f"  {path}" for path in result.files))
@@ -75,7 +75,11 @@ def build(
 @app.command()
 def derive(model: Model, latex: Annotated[bool, typer.Option("--latex", help="Print LaTeX.")] = False) -> None:
     """Print the derivation and the sampled law."""
-    typer.echo(str(adaptgen.derive(model, latex)))
+    from adaptgen.cli import terminal
+
+    with terminal.ProgressBar("Deriving"):
+        derivation = str(adaptgen.derive(model, latex))
+    typer.echo(derivation)
 
 
 @app.command()
@@ -83,7 +87,8 @@ def verify(model: Model, json: Json = False) -> None:
     """Check every claim about the design."""
     from adaptgen.cli import terminal
 
-    result = adaptgen.verify(model)
+    with terminal.ProgressBar("Verifying"):
+        result = adaptgen.verify(model)
     if json:
         terminal.show_json(result.to_json())
     else:
@@ -104,7 +109,8 @@ def generate(
     """Write the controller's source."""
     from adaptgen.cli import terminal
 
-    result = adaptgen.generate(model, target, out, precision, check, allow_refuted)
+    with terminal.ProgressBar("Generating"):
+        result = adaptgen.generate(model, target, out, precision, check, allow_refuted)
     if json:
         terminal.show_json(result.to_json())
     else:
@@ -126,8 +132,8 @@ def simulate(
     from adaptgen.cli import terminal
     from adaptgen.reporting.summaries import simulation_table
 
-    with terminal.progress_bar() as progress:
-        result = adaptgen.simulate(model, scenario, seconds, backend, precision, out, plot, progress)
+    with terminal.ProgressBar("Compiling") as bar:
+        result = adaptgen.simulate(model, scenario, seconds, backend, precision, out, plot, bar.advance)
     if json:
         terminal.show_json(result.to_json())
     else:

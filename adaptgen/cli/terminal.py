@@ -1,11 +1,8 @@
 """Terminal output. Results go to standard output, and progress and errors to standard error."""
 
 import json
-import sys
-import time
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from typing import Any
+import threading
+from typing import Any, Self
 
 import typer
 from rich.console import Console
@@ -16,7 +13,7 @@ from adaptgen.reporting.summaries import claim_lines
 from adaptgen.verification.verdicts import Verdict, Verification
 
 _COLOURS = {Verdict.PROVED: "green", Verdict.REFUTED: "red"}
-_QUIET_SECONDS = 0.3
+_QUIET_SECONDS = 0.5
 
 
 def show_json(content: Any) -> None:
@@ -32,21 +29,31 @@ def show(stage: DerivationText | Verification) -> None:
         typer.echo(f"  {typer.style(f'{verdict:10}', fg=_COLOURS.get(verdict, 'yellow'))} {text}")
 
 
-@contextmanager
-def progress_bar() -> Iterator[Callable[[int, int], None]]:
-    """A bar that appears on a terminal once a simulation has run long enough to be worth one."""
-    bar = Progress(console=Console(stderr=True), transient=True, redirect_stdout=False)
-    task, started = bar.add_task("Simulating"), None
+class ProgressBar:
+    """Appears on a terminal once work has gone on for a moment. It pulses until `advance` gives it a total."""
 
-    def advance(done: int, total: int) -> None:
-        nonlocal started
-        started = started or time.monotonic()
-        bar.update(task, completed=done, total=total)
-        if sys.stderr.isatty() and time.monotonic() - started > _QUIET_SECONDS:
-            bar.start()
+    def __init__(self, description: str) -> None:
+        console = Console(stderr=True)
+        self._bar = Progress(console=console, transient=True, redirect_stdout=False, disable=not console.is_terminal)
+        self._task = self._bar.add_task(description, total=None)
 
-    try:
-        yield advance
-    finally:
-        if bar.live.is_started:
-            bar.stop()
+    def __enter__(self) -> Self:
+        self._timer = threading.Timer(_QUIET_SECONDS, self._bar.start)
+        self._timer.start()
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self._timer.cancel()
+        self._timer.join()
+        if self._bar.live.is_started:
+            self._bar.stop()
+
+    def advance(self, done: int, total: int) -> None:
+        self._bar.update(self._task, description="Simulating", completed=done, total=total)
+
+    def show(self, stage: DerivationText | Verification) -> None:
+        """Prints a stage of a build without the bar in its way."""
+        self.__exit__()
+        show(stage)
+        self._bar.update(self._task, description="Verifying" if isinstance(stage, DerivationText) else "Generating")
+        self.__enter__()

@@ -72,6 +72,9 @@ class _LoopWriter:
         self.builder = Builder(Namespace(self.step.program.names))
         self.lowering = Lowering(self.builder)
         self.values = self.model.values(*Role) | scenario.values
+        tunables = {symbol: self.values[symbol] for symbol in self.model.symbols(Role.TUNABLE)}
+        for adaptation in self.model.adaptations:
+            adaptation.geometry.check(len(adaptation.symbols), tunables)
         self.simulate = Expander(self._definition)
         """Writes an expression in terms of time, the plant's state, settings and what the controller holds."""
         self.states = self.model.declared(Role.STATE)

@@ -56,6 +56,11 @@ def design(model: Model) -> Design:
         tunables=model.values(Role.TUNABLE),
         unknowns=true_values(Role.UNKNOWN),
         unknown_functions=true_values(Role.UNKNOWN_FUNCTION),
+        function_arguments={
+            symbol: [system.resolve(argument) for argument in each.arguments]
+            for symbol, each in model.owner.items()
+            if each.arguments is not None
+        },
         ranges=system.ranges,
         arguments=[_argument(derivation, step) for derivation in controller.derivations],
     )

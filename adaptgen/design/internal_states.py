@@ -1,22 +1,32 @@
 """How the controller's own states, such as a reference model, advance by one sample."""
 
+import math
+from contextlib import nullcontext
 from dataclasses import dataclass
 
 import numpy as np
 import sympy as sp
+from numpy.typing import NDArray
 
 from adaptgen.algebra.calculus import SWITCHES
 from adaptgen.algebra.exact import Cells, cells_of, map_cells, nodes, symbols_in
 from adaptgen.algebra.matrices import connected
 from adaptgen.algebra.symbols import TIME
 from adaptgen.design.system import System
+from adaptgen.errors import ModelError
 from adaptgen.model.declarations import Declaration, Role
+from adaptgen.model.model import Model
 from adaptgen.numerics.linear_hold import linear_hold
 from adaptgen.numerics.runge_kutta import runge_kutta
 from adaptgen.program.builder import unpack
-from adaptgen.program.nodes import Expr, View
+from adaptgen.program.nodes import ZERO, Expr, View
 from adaptgen.scalar.jacobian import jacobian
 from adaptgen.scalar.lowering import Lowering
+
+# In units of one over the substep. Runge-Kutta is stable up to 2.78, which leaves room to retune by four times.
+_FASTEST_POLE = 0.69
+_MOST_SUBSTEPS = 200
+_FASTEST_GROWTH = 50  # e-foldings in one sample
 
 
 @dataclass(frozen=True)
@@ -27,10 +37,12 @@ class InternalGroup:
     rates: dict[sp.Symbol, sp.Expr]
     matrix: Cells | None
     """A in z' = A z + (terms without z), if the equations have that form with numbers in A."""
+    substeps: int
 
     @property
     def method(self) -> str:
         how = "by fourth-order Runge-Kutta" if self.matrix is None else "exactly"
+        how += f" in {self.substeps} substeps" * (self.substeps > 1)
         return f"advanced {how}, with the other signals held"
 
     def advance(
@@ -53,18 +65,24 @@ class InternalGroup:
             changes = [change] if whole else unpack(builder.let(f"{name}_change", change), shapes)
             return [state + part for state, part in zip(own, changes, strict=True)]
 
+        after = builder.let(f"{name}_after", builder.joined(f"{name}_stacked", own))
+        clock = builder.let("substep_time", time or ZERO)
+        length = step / self.substeps if self.substeps > 1 else step
+
         def slope(point: View, elapsed: Expr, target: View) -> None:
-            if time is not None:
-                lowering.bind(cells_of(TIME), builder.let("stage_time", time + elapsed))
+            lowering.bind(cells_of(TIME), builder.let("stage_time", clock + elapsed))
             lowering.bind(cells_of(list(self.rates)), point)
             builder.assign(target, lowering.lower(f"{name}_rate", cells_of(list(self.rates.values()))))
 
-        after, _ = runge_kutta(builder, name, builder.joined(f"{name}_stacked", own), step, slope)
+        with builder.repeat("substep", self.substeps) if self.substeps > 1 else nullcontext():
+            builder.assign(after, runge_kutta(builder, name, after, length, slope)[0])
+            if self.substeps > 1:
+                builder.assign(clock, length, accumulate=True)
         for member, field in zip(self.members, own, strict=True):
             lowering.bind(member.symbols, field)
         if time is not None:
             lowering.bind(cells_of(TIME), time)
-        return [after] if whole and shapes[0] else unpack(builder.let(f"{name}_after", after), shapes)
+        return unpack(after, shapes)
 
 
 def internal_groups(system: System) -> list[InternalGroup]:
@@ -82,5 +100,23 @@ def internal_groups(system: System) -> list[InternalGroup]:
         matrix = cells_of([[row.get(symbol, sp.S.Zero) for symbol in rates] for row in rows])
         switched = symbols_in(*(node for node in nodes(*rates.values()) if isinstance(node, SWITCHES)))
         linear = all(entry.is_number for entry in matrix.flat) and rates.keys().isdisjoint(switched)
-        groups.append(InternalGroup(members, rates, matrix if linear else None))
+        poles = _poles_per_sample(system.model, matrix)
+        substeps = 1 if linear else max(1, math.ceil(np.abs(poles).max() / _FASTEST_POLE))
+        if substeps > _MOST_SUBSTEPS or poles.real.max() > _FASTEST_GROWTH:
+            raise ModelError(
+                f"the internal state {members[0].name} is too fast for samples of {float(system.model.dt):g} s",
+                "slow it down, or use a smaller dt",
+                system.model.odes[next(iter(rates))].place,
+            )
+        groups.append(InternalGroup(members, rates, matrix if linear else None, substeps))
     return groups
+
+
+def _poles_per_sample(model: Model, matrix: Cells) -> NDArray[np.complex128]:
+    """The eigenvalues times dt, at the controller's first values and with every other signal at zero."""
+    start = dict.fromkeys(symbols_in(*matrix.flat), sp.S.Zero)
+    start |= model.values(Role.INTERNAL, Role.ESTIMATE, Role.TUNABLE)
+    values = map_cells(lambda entry: entry.xreplace(start) * model.dt, matrix)
+    return np.linalg.eigvals(map_cells(lambda value: value if value.is_real else 0, values).astype(float)).astype(
+        complex
+    )

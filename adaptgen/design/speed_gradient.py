@@ -18,6 +18,12 @@ from adaptgen.model.declarations import Adaptation, Role
 from adaptgen.program.names import Namespace
 from adaptgen.scalar.jacobian import jacobian
 
+_NOT_A_FACTOR = (
+    "only a constant factor of known sign can be absorbed into the gain; declare the sign with positive=True, "
+    "negative=True or range=, or choose a Q that cancels the unknown"
+)
+_NOT_LINEAR = "dQ/dt is not linear in the estimates, so give each the unknown that it stands for with of="
+
 
 @dataclass(frozen=True)
 class Derivation:
@@ -33,8 +39,8 @@ class Derivation:
     gradient: dict[sp.Symbol, sp.Expr]
     """∂(dQ/dt)/∂θ̂ = factor · gradient."""
     factors: dict[sp.Symbol, sp.Expr]
-    at_estimates: bool
-    """Whether unknowns in the gradient were replaced by their estimates."""
+    tuned: list[sp.Symbol]
+    """Estimates whose gradient is taken in the unknown that they stand for."""
 
 
 def derive_laws(system: System, feedback: dict[sp.Symbol, sp.Expr], names: Namespace) -> list[Derivation]:
@@ -65,35 +71,47 @@ def _derive(
 
     signal = None
     if system.estimates.isdisjoint(symbols_in(*errors)):
-        # An error that the step cannot compute may still cancel out of the law.
-        hidden = {e: value for e, value in definitions.items() if any(map(system.unavailable, symbols_in(value)))}
-        signal, gradient = _through_controls(system, feedback, names, rate.xreplace(hidden), estimates, definitions)
+        # What the step cannot compute of the error may still cancel out of the law.
+        if any(map(system.unavailable, symbols_in(*errors))):
+            rate = rate.xreplace(definitions)
+        signal, gradient = _through_controls(system, feedback, names, rate, estimates, definitions)
     else:
         # As in backstepping. The errors, not the states, are what is held still while an estimate varies.
-        closed = normal_form(rate, system.feedback | coordinates.replaced).expression()
-        gradient = jacobian([closed], estimates)[0]
-
-    # Where Q̇ is not linear in the estimates (indirect control, backstepping), the gradient that cancels
-    # the cross terms is the one at θ = θ̂.
-    present = set(symbols_in(*gradient.values()))
-    stand_ins = {
-        ideal: symbol
-        for each in model.declared(Role.ESTIMATE)
-        if each.ideal is not None and not each.features
-        for symbol, ideal in zip(each.symbols.flat, each.ideal.flat, strict=True)
-        if ideal in present & system.unknowns
-    }
-    at_estimates = bool(stand_ins and present & system.estimates)
-    if at_estimates:
-        gradient = {symbol: normal_form(value, stand_ins).expression() for symbol, value in gradient.items()}
+        rate = normal_form(rate, system.feedback | coordinates.replaced).expression()
+        gradient = jacobian([rate], estimates)[0]
+    tuned = _tuning_functions(system, rate, gradient)
+    gradient |= {symbol: value.xreplace(feedback) for symbol, value in tuned.items()}
 
     factors = {}
     for symbol in estimates:
         factors[symbol], gradient[symbol] = separate(system, gradient.get(symbol, sp.S.Zero), definitions)
+    # One law may use the rate that another gives, as the estimate of an inverse gain does in backstepping.
+    if wanted := [s for s in symbols_in(*gradient.values()) if model.open_rates.get(s) in gradient]:
+        laws = {s: value for each in adaptations for s, value in each.rates(gradient).items()}
+        known = {s: laws[model.open_rates[s]] for s in wanted if not laws[model.open_rates[s]].has(*wanted)}
+        gradient = {symbol: value.xreplace(known) for symbol, value in gradient.items()}
     for adaptation in adaptations:
         _require_computable(system, adaptation, gradient)
         _share_factors(adaptation, gradient, factors)
-    return Derivation(adaptations, declared, error, coordinates, function, signal, gradient, factors, at_estimates)
+    return Derivation(adaptations, declared, error, coordinates, function, signal, gradient, factors, list(tuned))
+
+
+def _tuning_functions(system: System, rate: sp.Expr, gradient: dict[sp.Symbol, sp.Expr]) -> dict[sp.Symbol, sp.Expr]:
+    """−∂Q̇/∂θ, for estimates in which Q̇ is not linear although it is in their unknowns θ.
+
+    In indirect control and backstepping that is the gradient that cancels the cross terms.
+    """
+    ideals = {
+        symbol: ideal.as_coeff_Mul()
+        for each in system.model.declared(Role.ESTIMATE)
+        if each.ideal is not None and not each.features
+        for symbol, ideal in zip(each.symbols.flat, each.ideal.flat, strict=True)
+        if ideal.as_coeff_Mul()[1] in system.unknowns
+        if not system.estimates.isdisjoint(symbols_in(gradient.get(symbol, sp.S.Zero)))
+    }
+    slopes = jacobian([rate], [unknown for _, unknown in ideals.values()])[0] if ideals else {}
+    tuned = {symbol: normal_form(-slopes.get(u, 0) / scale).expression() for symbol, (scale, u) in ideals.items()}
+    return {symbol: slope for symbol, slope in tuned.items() if slope != 0 and not slope.has(ideals[symbol][1])}
 
 
 def _through_controls(
@@ -107,12 +125,15 @@ def _through_controls(
     """The gradient by the chain rule, as signal·regressor, where the signal is ∂Q̇/∂u."""
     direct, *rows = jacobian([rate, *feedback.values()], [*estimates, *feedback])
     regressors = {control: row for control, row in zip(feedback, rows, strict=True) if row and control in direct}
+    alone = not any(symbol in direct for symbol in estimates)
+    if not alone:
+        # A predictor is fed the control that the plant gets, so only a difference θ̂ − θ could multiply it.
+        regressors = {u: row for u, row in regressors.items() if system.estimates.isdisjoint(symbols_in(direct[u]))}
     direct = {symbol: value.xreplace(feedback) for symbol, value in direct.items()}
     separated = [separate(system, direct[control], definitions) for control in regressors]
     known = [part for _, part in separated]
     signal = None
     computable = not any(s in system.estimates or system.unavailable(s) for s in symbols_in(*known))
-    alone = not any(symbol in direct for symbol in estimates)
     if computable and alone and not all(part.as_coeff_Mul()[1].is_Atom for part in known):
         signal = define(names, "signal", cells_of(known), "the slope of dQ/dt in the control")
         known = list(signal.symbols.flat)
@@ -150,10 +171,10 @@ def _require_computable(system: System, adaptation: Adaptation, gradient: dict[s
                 )
         if unknowns := [symbol for symbol in used if symbol in system.unknowns]:
             culprit = next(value for value in values if value.has(*unknowns))
+            remedy = _NOT_LINEAR if system.estimates.intersection(used) else _NOT_A_FACTOR
             raise ModelError(
                 f"{what} depends on the unknown {', '.join(map(str, unknowns[:6]))}: its gradient is {text(culprit)}",
-                "only a constant factor of known sign can be absorbed into the gain; declare the sign with "
-                "positive=True, negative=True or range=, or choose a Q that cancels the unknown",
+                remedy,
                 place,
             )
         system.require_available(values, what, place)

@@ -77,6 +77,10 @@ class System:
             source = self.model.open_rates[symbol]
             if self.model.role_of(source) is Role.ESTIMATE and not self.model.owner[source].features:
                 return None
+            while source in self.model.open_rates:
+                source = self.model.open_rates[source]
+            if self.model.role_of(source) is not Role.INPUT:
+                return f"the derivative {symbol}, which no equation gives", "filter the signal with an internal state"
             return (f"the derivative {symbol}, which is not available", "declare it with m.input(..., derivatives=n)")
         return None
 

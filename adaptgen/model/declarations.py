@@ -1,11 +1,12 @@
 """The records that a Model keeps."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from enum import Enum
 
 import sympy as sp
 
-from adaptgen.algebra.exact import Cells
+from adaptgen.algebra.exact import Cells, cells_of
 from adaptgen.errors import Place
 from adaptgen.features.fourier import Fourier
 from adaptgen.laws.gain import Gain
@@ -64,6 +65,12 @@ class Adaptation:
     @property
     def symbols(self) -> list[sp.Symbol]:
         return [symbol for estimate in self.estimates for symbol in estimate.symbols.flat]
+
+    def rates(self, gradient: Mapping[sp.Symbol, sp.Expr]) -> dict[sp.Symbol, sp.Expr]:
+        """The update law in symbols, for people to read and for other laws to refer to."""
+        slopes = cells_of([gradient[symbol] for symbol in self.symbols])
+        gain = self.geometry.matrix(len(slopes))
+        return dict(zip(self.symbols, -gain * slopes if gain.ndim == 1 else -gain @ slopes, strict=True))
 
 
 @dataclass(frozen=True)

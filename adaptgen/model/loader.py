@@ -72,6 +72,10 @@ def _remedy(error: BaseException) -> str:
         return "Python's if, max and min cannot compare symbols; use sp.Piecewise, sp.Max and sp.Min"
     if "convert expression to float" in str(error) or "ufunc" in str(error):
         return "math and numpy functions cannot take symbols; use sympy's, such as sp.sin"
+    if "unsupported operand" in str(error) and "Matrix" in str(error):
+        return "the shapes do not match; write a list as sp.Matrix(...), and a scalar c as c * sp.ones(n, 1)"
+    if isinstance(error, TypeError) and "argument" in str(error):
+        return "check the arguments of this call; help(ag.Model) lists those of the declarations"
     if isinstance(error, NameError):
         return "declare or import that name before this line"
     return "a model file is ordinary Python; correct this line"

@@ -281,6 +281,13 @@ class Model:
         estimate.arguments = cells_of(
             list(dict.fromkeys(cell for cells in functions if cells is not None for cell in cells))
         )
+        seen = symbols_in(*estimate.arguments)
+        for symbol in used:
+            if symbol not in seen and self.role_of(symbol) not in (Role.UNKNOWN, Role.TUNABLE, Role.UNKNOWN_FUNCTION):
+                raise ModelError(
+                    f"the ideal value of {estimate.name} depends on {symbol}, which its features do not see",
+                    "add it to the arguments of the unknown function",
+                )
         estimate.features = features
         features.check(estimate.arguments.size, estimate.symbols.size)
 

@@ -7,11 +7,11 @@ from dataclasses import dataclass, field
 import sympy as sp
 from sympy.printing.latex import LatexPrinter
 
-from adaptgen.algebra.exact import Cells, cells_of, map_cells, symbols_in
+from adaptgen.algebra.exact import Cells, map_cells, symbols_in
 from adaptgen.algebra.text import SumOver, as_written, equations, is_long, text
 from adaptgen.design.design import Design
 from adaptgen.design.speed_gradient import Derivation
-from adaptgen.model.declarations import Adaptation, Declaration, Role
+from adaptgen.model.declarations import Declaration, Role
 from adaptgen.program.names import identifier
 
 # How the left side of an equation is written, in text and in LaTeX.
@@ -46,7 +46,7 @@ class DerivationText:
         rates: dict[sp.Symbol, sp.Expr] = {}
         for derivation in self.design.controller.derivations:
             for adaptation in derivation.adaptations:
-                rates |= _rates(derivation, adaptation)
+                rates |= adaptation.rates(derivation.gradient)
         for definition in reversed(self.design.controller.definitions):
             rates = {symbol: rate.xreplace(definition.pairs()) for symbol, rate in rates.items()}
         return rates
@@ -79,12 +79,6 @@ class DerivationText:
                     left, right = (printer.doprint(as_written(side)) for side in line[1:])
                     lines.append(rf"\[ {line[0][1].format(left)} = {right} \]")
         return "\n".join(lines)
-
-
-def _rates(derivation: Derivation, adaptation: Adaptation) -> dict[sp.Symbol, sp.Expr]:
-    gradient = cells_of([derivation.gradient[symbol] for symbol in adaptation.symbols])
-    gain = adaptation.geometry.matrix(len(gradient))
-    return dict(zip(adaptation.symbols, -gain * gradient if gain.ndim == 1 else -gain @ gradient, strict=True))
 
 
 def _sections(design: Design) -> Iterator[_Section]:
@@ -125,8 +119,8 @@ def _gradient(derivation: Derivation) -> _Section:
     for adaptation in derivation.adaptations:
         for estimate in adaptation.estimates:
             section.add(_GRADIENT, estimate.symbols, full)
-    if derivation.at_estimates:
-        section.lines.append("dQ/dt is not linear in the estimates, so g is taken with each unknown at its estimate.")
+    if tuned := ", ".join(map(text, derivation.tuned)):
+        section.lines.append(f"dQ/dt is not linear in {tuned}, so g is minus its slope in the unknown instead.")
     if factors := [text(factor) for factor in dict.fromkeys(derivation.factors.values()) if symbols_in(factor)]:
         section.lines.append(f"The unknown positive factor {', '.join(factors)} is absorbed into the gain.")
     return section
@@ -135,7 +129,7 @@ def _gradient(derivation: Derivation) -> _Section:
 def _update(design: Design, derivation: Derivation) -> _Section:
     section = _Section("Update law: -gain times g")
     for adaptation in derivation.adaptations:
-        rates = _rates(derivation, adaptation)
+        rates = adaptation.rates(derivation.gradient)
         for estimate in adaptation.estimates:
             if estimate.features:
                 _bank_update(design, section, estimate, rates)

@@ -1,5 +1,7 @@
 """A simulation as one figure: tracking, error, control and learning, over a shared time axis."""
 
+import textwrap
+import warnings
 from pathlib import Path
 
 import numpy as np
@@ -31,8 +33,8 @@ def write_plot(design: Design, result: Simulation, path: Path) -> None:
 
     panels = {title: curves[:_MOST_CURVES] for title, curves in _panels(design, result).items() if curves}
     figure = Figure(figsize=(10, 1 + 2 * len(panels)), layout="constrained")
-    ending = f"\n{result.divergence.message}" if result.divergence else ""
-    figure.suptitle(f"{design.model.name}: {result.scenario}{ending}", parse_math=False, wrap=True)
+    ending = f"\n{textwrap.fill(result.divergence.message, 110)}" if result.divergence else ""
+    figure.suptitle(f"{design.model.name}: {result.scenario}{ending}", parse_math=False)
     column = figure.subplots(len(panels), sharex=True, squeeze=False)[:, 0]
     for axes, (title, curves) in zip(column, panels.items(), strict=True):
         colours: dict[object, str] = {}
@@ -60,7 +62,8 @@ def write_plot(design: Design, result: Simulation, path: Path) -> None:
         if result.divergence:
             axes.set_yscale("symlog")
     column[-1].set_xlabel("time (s)")
-    with replacing(path) as file:
+    with replacing(path) as file, warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing")  # a name in a script that the font lacks
         suffix = path.suffix.lower()
         figure.savefig(file, format=suffix[1:], dpi=120, metadata={_METADATA_KEY[suffix]: SIGNATURE})
 

@@ -63,19 +63,18 @@ class CsvWriter:
     """Writes samples as they come, so that a run of any length is saved whole."""
 
     def __init__(self, file: BinaryIO, columns: list[str]) -> None:
-        self.file, self.started = file, False
         time = "time"
         while time in columns:
             time += "_s"
-        file.write((",".join(map(_cell, [time, *columns])) + "\n").encode())
+        self.file, self.header = file, (",".join(map(_cell, [time, *columns])) + "\n").encode()
 
     def write(self, rows: Array) -> None:
-        if not len(rows):
-            return
         # orjson prints floats exactly and many times faster than numpy or csv can.
-        text = orjson.dumps(np.ascontiguousarray(rows), option=orjson.OPT_SERIALIZE_NUMPY)[2:-2].replace(b"],[", b"\n")
-        if not self.started:
-            text, self.started = CSV_FIRST_TIME.encode() + text.removeprefix(b"0.0"), True
+        nested = orjson.dumps(np.ascontiguousarray(rows), option=orjson.OPT_SERIALIZE_NUMPY)
+        text = nested[2:-2].replace(b"],[", b"\n")
+        # The header waits for the first row, which signs the file. A run without one leaves it empty.
+        if self.header:
+            text, self.header = self.header + CSV_FIRST_TIME.encode() + text.removeprefix(b"0.0"), b""
         self.file.write(text + b"\n")
 
 

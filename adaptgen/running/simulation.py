@@ -81,8 +81,6 @@ class Simulator:
         stride, done, kept = 1, 0, np.empty((min(self.samples, max(_KEPT_NUMBERS // width, 2)), width))
         final, peak, squares = np.full(width, np.nan), np.zeros(width), np.zeros(width)
         for chunk in self._chunks():
-            if not len(chunk):
-                break
             # Thinned only when full, so that a run that ends early keeps every sample that it can.
             while math.ceil((done + len(chunk)) / stride) > len(kept):
                 kept[: (len(kept) + 1) // 2] = kept[::2].copy()
@@ -145,9 +143,10 @@ class Simulator:
             good = count
             if status.any() or not np.abs(rows).max() <= bound:
                 good = int(np.argmax((status != 0) | ~(np.abs(rows) <= bound).all(axis=1)))
-            if inaccurate is None and not loop.switched and not (error[:good] <= 100).all():
-                inaccurate = times[np.argmin(error[:good] <= 100)]
-            yield np.column_stack([times[:good], rows[:good]])
+            if inaccurate is None and not loop.switched and (error[:good] > 100).any():
+                inaccurate = times[np.argmax(error[:good] > 100)]
+            if good:
+                yield np.column_stack([times[:good], rows[:good]])
             if good < count:
                 self.divergence = self._explain(
                     times[good], rows[good], Status(int(status[good])), bound[0], inaccurate

@@ -164,10 +164,9 @@ class Lowering:
 
     def _factors(self, cells: Cells) -> list[Cells]:
         """Arrays whose product is the cells: the coefficients, factors of one build each, and the rest."""
-        split = [sp.sift(sp.Mul.make_args(cell), lambda f: f.is_number, binary=True) for cell in cells.flat]
-        factors = [cells_of([sp.Mul(*numbers) for numbers, _ in split], cells.shape)]
-        rest: _Group = [[] for _ in split]
-        for group in self._grouped(others for _, others in split):
+        factors = [map_cells(_number_of, cells)]
+        rest: _Group = [[] for _ in range(cells.size)]
+        for group in self._grouped([f for f in sp.Mul.make_args(cell) if not f.is_number] for cell in cells.flat):
             shared = min(map(len, group))
             factors += [cells_of([own[k] for own in group], cells.shape) for k in range(shared)]
             for left, own in zip(rest, group, strict=True):
@@ -210,12 +209,12 @@ class Lowering:
         if counts == {1} or (counts == {0, 1} and len(bodies) == 1):
             cells = cells_of([sp.Add(*own) for own in group], shape)
             if len(bodies) == 1:
-                return self._array(map_cells(lambda cell: cell / bodies[0], cells)) * self._scalar(bodies[0])
+                return self._array(map_cells(_number_of, cells)) * self._scalar(bodies[0])
             if not bodies[0].is_Symbol or self._view(map_cells(_without_number, cells)):
                 return self._array(cells)
         if len(shape) > 1:
             return None
-        rows = [{_without_number(term): term / _without_number(term) for term in own} for own in group]
+        rows = [{_without_number(term): _number_of(term) for term in own} for own in group]
         linear = all(len(row) == len(own) for row, own in zip(rows, group, strict=True))
         of_a_vector = bodies[0].is_Symbol and len(self._elements[bodies[0]][1]) == 1
         dense = 2 * sum(map(len, group)) > len(group) * len(bodies)
@@ -298,6 +297,10 @@ def _argument(cells: Cells, position: int) -> Cells:
 
 def _same_along(cells: Cells, axis: int) -> bool:
     return bool((cells == cells.take([0], axis=axis)).all())
+
+
+def _number_of(term: sp.Expr) -> sp.Expr:
+    return sp.Mul(*(factor for factor in sp.Mul.make_args(term) if factor.is_number))
 
 
 def _without_number(term: sp.Expr) -> sp.Expr:

@@ -32,8 +32,11 @@ def prove_definite(loop: Loop, expression: sp.Expr, *values: Values) -> Proof:
     """The strongest proof that can be found, with the fewest conditions."""
     subject = loop.subject
     true = {symbol: value for symbol, value in subject.unknowns.items() if value is not None}
-    exact, cleaned = (loop.form(expression, *values, drop_rounding=drop) for drop in (False, True))
-    forms = [(form.expression(), form.dropped) for form in ([exact, cleaned] if cleaned.dropped else [exact])]
+    cleaned = loop.form(expression, *values, drop_rounding=True)
+    forms = [(cleaned.expression(), cleaned.dropped)]
+    # A term that is linear in the errors spoils any exact proof, so there is no point in trying.
+    if cleaned.dropped and all(sum(term.as_powers_dict()[e] for e in loop.errors) > 1 for term in cleaned.dropped):
+        forms.insert(0, (loop.form(expression, *values).expression(), ()))
     present = symbols_in(forms[-1][0])
     choices = dict.fromkeys(
         tuple(s for s in present if s in table) for table in ({}, subject.tunables, subject.tunables | true)
@@ -53,7 +56,8 @@ def prove_definite(loop: Loop, expression: sp.Expr, *values: Values) -> Proof:
 
 
 def with_true_functions(loop: Loop, expression: sp.Expr) -> sp.Expr:
-    true = {symbol: value for symbol, value in loop.subject.unknown_functions.items() if value is not None}
+    functions = loop.subject.unknown_functions.items()
+    true = {symbol: value for symbol, value in functions if value is not None and symbol not in loop.claimed}
     return expression if true.keys().isdisjoint(symbols_in(expression)) else loop.form(expression, true).expression()
 
 
@@ -71,6 +75,8 @@ def critical_points(samples: Samples, expression: sp.Expr) -> list[Point]:
 
 def counterexample(samples: Samples, expression: sp.Expr, zero_fails: bool) -> Point | None:
     """A point where the error is not zero, and the expression is negative or, if that fails too, zero."""
+    if expression == 0 and zero_fails and samples.count:
+        return samples.point(0)
     points = [(point, sign_at(expression, point)) for point in critical_points(samples, expression)]
     negative = next((point for point, sign in points if sign == -1), None) or samples.where_negative(expression)
     return negative or next((point for point, sign in points if sign == 0 and zero_fails), None)

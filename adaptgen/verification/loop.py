@@ -6,7 +6,6 @@ import sympy as sp
 
 from adaptgen.algebra.calculus import total_derivative
 from adaptgen.algebra.coordinates import error_coordinates
-from adaptgen.algebra.exact import symbols_in
 from adaptgen.algebra.normal_form import Form, normal_form
 from adaptgen.algebra.symbols import TIME, Auxiliary
 from adaptgen.claims import Subject
@@ -27,16 +26,18 @@ class Loop:
         )
         self.constants = {*subject.unknowns, *subject.tunables}
         self.coordinates = error_coordinates(dict(errors), list(subject.plant), self.internals)
-        solved = set(symbols_in(*self.coordinates.replaced.values()))
-        self.errors = [error for error in errors if error in solved]
-        """The errors that serve as coordinates."""
+        self.errors = self.coordinates.errors
         self.at_rest = dict.fromkeys(self.errors, sp.S.Zero)
         self.held_inputs: list[sp.Symbol] = []
         """Inputs whose rate was needed, and taken as zero because none is declared."""
+        self.domain: sp.Expr = sp.S.Zero
+        """Counterexamples lie where this has a real value."""
+        self.claimed: set[sp.Symbol] = set()
+        """Unknowns that the design claims to learn, so that their true values are no excuse."""
         learned = set(self.estimates)
         self.bindings = {symbol: value for symbol, value in law.results.items() if symbol not in learned}
         self.bindings |= self.coordinates.replaced
-        self.bindings |= {error: value for error, value in errors.items() if error not in solved}
+        self.bindings |= {error: value for error, value in errors.items() if error not in self.errors}
         self.sum_for: dict[sp.Symbol, tuple[sp.Expr, sp.Expr]] = {}
         """For each learned function, the summand and the scale that the step computes it from."""
         summands = {symbol: summand for summand, symbol in law.sums.symbols.items()}
@@ -50,7 +51,7 @@ class Loop:
         bindings = dict(self.bindings)
         for more in values:
             bindings |= more
-        return normal_form(expression, bindings, drop_rounding)
+        return normal_form(expression, bindings, drop_rounding, self.errors)
 
     def rate(self, expression: sp.Expr) -> sp.Expr:
         return total_derivative(expression, self._rate_of)

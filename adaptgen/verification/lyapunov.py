@@ -8,11 +8,12 @@ import sympy as sp
 from adaptgen.algebra.calculus import SWITCHES
 from adaptgen.algebra.exact import nodes, symbols_in
 from adaptgen.algebra.normal_form import TooLargeError
-from adaptgen.algebra.signs import Positivity
+from adaptgen.algebra.signs import Positivity, sign_of
+from adaptgen.algebra.symbols import TIME, Auxiliary
 from adaptgen.algebra.text import text
 from adaptgen.claims import LyapunovArgument
 from adaptgen.verification.definiteness import Proof, counterexample, listed, prove_definite, with_true_functions
-from adaptgen.verification.loop import Loop
+from adaptgen.verification.loop import Loop, Values
 from adaptgen.verification.matching import Match, completions, match, no_values_decrease
 from adaptgen.verification.sampling import Samples, named
 from adaptgen.verification.storage import cancellation_claim, gain_claim
@@ -49,7 +50,13 @@ class LyapunovCheck:
         self.rate = loop.rate(self.function)
         self.match = Match(self.declared, [s for s in self.estimates if s not in self.declared], None)
         self.ideal = self.initial | self.declared
-        self.dropped: tuple[sp.Expr, ...] = ()
+        self.proofs: list[Proof] = []
+        self.pinned: dict[sp.Symbol, sp.Expr] = {}
+        """Tunables that the ideal values divide by."""
+        if any(isinstance(node, sp.log) or (node.is_Pow and not node.exp.is_Integer) for node in nodes(self.function)):
+            loop.domain = self.function
+        loop.claimed = set(symbols_in(*(value.as_numer_denom()[0] for value in self.declared.values())))
+        loop.claimed -= {*loop.subject.tunables, *symbols_in(self.function)}
 
     def claims(self) -> list[Claim]:
         loop, groups = self.loop, self.argument.storage
@@ -65,44 +72,64 @@ class LyapunovCheck:
 
     def _positive(self) -> Claim:
         loop, name = self.loop, "positive_definite"
-        function = self.function
-        if loop.coordinates.complete:
-            offset = loop.form(function, loop.at_rest).expression()
-            if loop.constants.issuperset(symbols_in(offset)):
-                function -= offset
-            elif point := Samples(loop, [offset]).where_negative(-(offset**2)):
-                point |= loop.at_rest
-                point |= {state: value.xreplace(point) for state, value in loop.coordinates.replaced.items()}
-                detail = f"Q is {text(offset)} where the error is zero; list all that Q measures in error="
-                return Claim(name, Verdict.REFUTED, detail, named(point))
-            else:
-                return Claim(name, Verdict.UNDECIDED, f"Q is {text(offset)} where the error is zero")
-        proof = prove_definite(loop, function)
-        statement = f"Q = {text(self.function)} is positive wherever the error is not zero"
+        function, label = self.function, "Q"
+        offset = loop.form(function, loop.at_rest).expression() if loop.coordinates.complete else sp.S.Zero
+        if not loop.constants.issuperset(symbols_in(offset)):
+            point = Samples(loop, [offset]).where_not_zero_at_rest(offset)
+            detail = f"Q is {text(offset)} where the error is zero; list all that Q measures in error="
+            return (
+                Claim(name, Verdict.REFUTED, detail, named(point)) if point else Claim(name, Verdict.UNDECIDED, detail)
+            )
+        if offset != 0:
+            function, label = function - offset, "Q - Q(0)"
+        self.proofs.append(proof := prove_definite(loop, function))
+        label = f"{label} = {text(function)}"
+        statement = f"{label} is positive wherever the error is not zero"
         if self._is_general(proof):
-            return _proved(name, statement, proof)
+            return Claim(name, Verdict.PROVED, statement + _at(proof.fixed))
         expression = with_true_functions(loop, proof.expression)
         samples = Samples(loop, [expression])
         if point := counterexample(samples, expression, zero_fails=True):
-            return Claim(name, Verdict.REFUTED, f"Q = {text(self.function)} is not positive definite", named(point))
+            return Claim(name, Verdict.REFUTED, f"{label} is not positive definite", named(point))
+        frozen = proof.expression.xreplace({TIME: Auxiliary("some time", nonnegative=True)})
+        if not proof.definite and frozen != proof.expression and prove_definite(loop, frozen).definite:
+            return Claim(name, Verdict.UNDECIDED, f"{label} may fade with time, and then it does not bound the error")
         return _sampled(name, statement, proof, samples, expression)
+
+    def _best_proof(self) -> Proof:
+        """Finds ideal values, and the strongest proof that dQ/dt is negative with them."""
+        loop = self.loop
+        self.match = match(loop, self.estimates, self.declared)
+        if self.match.leftover != 0:
+            # A bank must name its function, and can learn h / b as well as h when the gain absorbs b.
+            banks = (zip(e.symbols.flat, e.factors.flat, strict=True) for e in self.learned if e.variable.bank)
+            scaled = self.declared | {s: self.declared[s] / factor for bank in banks for s, factor in bank}
+            if scaled != self.declared and (other := match(loop, self.estimates, scaled)).leftover == 0:
+                self.match, self.declared = other, scaled
+        best = None
+        for ideal in completions(loop, self.function, self.match, self.initial):
+            proof = prove_definite(loop, -self.rate, ideal)
+            if best is None or self._rank(proof) > self._rank(best):
+                best, self.ideal = proof, ideal
+            if self._is_general(best):
+                break
+        assert best is not None
+        # Ideal values that divide by a tunable exist only for some of its values, so its declared one is used.
+        divisors = {value.as_numer_denom()[1] for value in self.ideal.values()}
+        doubtful = symbols_in(*(d for d in divisors if not d.is_number and not sign_of(d, loop.subject.ranges)))
+        if pinned := {s: v for s, v in loop.subject.tunables.items() if s in doubtful and s not in self.pinned}:
+            self.pinned |= pinned
+            loop.bindings |= pinned
+            return self._best_proof()
+        return best
 
     def _decrease(self) -> Claim:
         loop, name = self.loop, "decrease"
-        self.match = found = match(loop, self.estimates, self.declared)
-        proof = None
-        for ideal in completions(loop, self.rate, found, self.initial):
-            candidate = prove_definite(loop, -self.rate, ideal)
-            if proof is None or self._rank(candidate) > self._rank(proof):
-                proof, self.ideal = candidate, ideal
-            if self._is_general(proof):
-                break
-        assert proof is not None
-        self.dropped = proof.dropped
-        rate = f"dV/dt = {text(-proof.expression)}"
+        self.proofs.append(proof := self._best_proof())
+        rate, where = f"dV/dt = {text(-proof.expression)}", _at({**self.pinned, **proof.fixed})
         statement = f"{rate} is negative wherever the error is not zero"
         if self._is_general(proof):
-            return _proved(name, statement, proof)
+            return Claim(name, Verdict.PROVED, statement + where)
         if others := [symbol for symbol in symbols_in(proof.expression) if symbol in loop.estimates]:
             detail = f"{rate} depends on {others[0]}, which learns from another Q; give both laws the same one"
             return Claim(name, Verdict.UNDECIDED, detail)
@@ -110,41 +137,41 @@ class LyapunovCheck:
         samples = Samples(loop, [expression])
         point = counterexample(samples, expression, zero_fails=expression == 0)
         if point is None and proof.strength is Positivity.SEMIDEFINITE and counterexample(samples, expression, True):
-            detail = f"{rate} is never positive, so V stays bounded, but it is zero for some errors that are not"
+            detail = f"{rate} is never positive{where}, so V stays bounded, but it is zero for some errors that are not"
             return Claim(name, Verdict.UNDECIDED, detail)
         if point is None:
             return _sampled(name, statement, proof, samples, expression)
         # A failure with one choice of ideal values refutes the design only if there was no other to make.
-        if len(self.declared) == len(self.estimates) or (not found.free and found.leftover == 0):
+        if len(self.declared) == len(self.estimates) or (not self.match.free and self.match.leftover == 0):
             return Claim(name, Verdict.REFUTED, f"{rate} is not negative, even with ideal estimates", named(point))
         if point := no_values_decrease(loop, self.rate, self.declared, self.estimates, point):
             detail = "whatever constant values the estimates take, dQ/dt is positive somewhere"
             return Claim(name, Verdict.REFUTED, detail, named(point))
-        return Claim(
-            name, Verdict.UNDECIDED, f"{rate} can be positive with the ideal values tried; declare others with of="
-        )
+        detail = f"{rate} can be positive with the ideal values tried; declare others with of=, or a range="
+        return Claim(name, Verdict.UNDECIDED, detail)
 
     def _matching(self, decrease: Claim) -> Claim:
-        name, leftover = "matching", self.match.leftover
-        values = listed({symbol: self.ideal[symbol] for symbol in self.estimates})
+        loop, name, leftover = self.loop, "matching", self.match.leftover
+        values = listed({symbol: self.ideal[symbol] for symbol in self.estimates}) + _at(self.pinned)
         if leftover == 0:
             return Claim(name, Verdict.PROVED, f"an error that is zero stays zero with the ideal values {values}")
-        if leftover is None or decrease.verdict is not Verdict.REFUTED:
-            return Claim(
-                name, Verdict.UNDECIDED, f"the matching conditions could not be solved; the other claims use {values}"
-            )
-        subject = "the declared ideal values do not" if len(self.declared) == len(self.estimates) else "no ideal values"
+        unsolved = Claim(name, Verdict.UNDECIDED, f"the matching conditions are not solved; other claims use {values}")
+        if leftover is None or set(symbols_in(leftover)) & set(loop.estimates) - set(self.estimates):
+            return unsolved
+        # A switching term can hold an error at zero against what is left over. A continuous one cannot.
+        all_declared = len(self.declared) == len(self.estimates)
+        switched = any(isinstance(node, SWITCHES) for node in nodes(*(proof.expression for proof in self.proofs)))
+        if decrease.verdict is not Verdict.REFUTED and (switched or not all_declared):
+            return unsolved
+        subject = "the declared ideal values do not" if all_declared else "no ideal values"
         detail = f"{subject} keep an error of zero at zero: its rate is left with {text(leftover)}"
         banks = {s: self.declared[s] for each in self.learned if each.variable.bank for s in each.symbols.flat}
-        if len(banks) < len(self.declared) and (better := match(self.loop, self.estimates, banks)).leftover == 0:
-            detail += f"; these would match: {listed(better.ideal)}"
-        leftover = with_true_functions(self.loop, leftover)
-        point = Samples(self.loop, [leftover]).where_negative(-(leftover**2))
-        if point is None:
-            return Claim(name, Verdict.UNDECIDED, detail)
-        point |= self.loop.at_rest
-        point |= {state: value.xreplace(point) for state, value in self.loop.coordinates.replaced.items()}
-        return Claim(name, Verdict.REFUTED, detail, named(point))
+        if len(banks) < len(self.declared) and (better := match(loop, self.estimates, banks)).leftover == 0:
+            solved = {symbol: value for symbol, value in better.ideal.items() if symbol not in banks}
+            detail += f"; these would match: {listed(solved)}" * bool(solved)
+        leftover = with_true_functions(loop, leftover)
+        point = Samples(loop, [leftover]).where_not_zero_at_rest(leftover)
+        return Claim(name, Verdict.REFUTED, detail, named(point)) if point else unsolved
 
     def _assumptions(self) -> Iterator[Claim]:
         if banks := [learned.name for learned in self.learned if learned.variable.bank]:
@@ -155,9 +182,16 @@ class LyapunovCheck:
             yield Claim("constant_inputs", Verdict.ASSUMED, detail)
         if any(isinstance(node, SWITCHES) for node in nodes(self.function, *self.argument.errors.values())):
             yield Claim("continuity", Verdict.ASSUMED, "Q does not jump where its pieces, or those of the error, meet")
-        if self.dropped:
-            largest = max(self.dropped, key=lambda term: abs(term.as_coeff_Mul()[0]))
-            detail = f"terms of dV/dt that cancel to 12 digits, such as {text(largest)}, are only float rounding"
+        involved = symbols_in(*(proof.expression for proof in self.proofs))
+        if not all(proof.definite for proof in self.proofs):
+            involved += self.loop.coordinates.replaced
+        if ranged := [s.name for s in involved if s in self.loop.subject.ranges and s not in self.loop.constants]:
+            yield Claim("ranges", Verdict.ASSUMED, f"{', '.join(ranged[:6])} stays within the declared range")
+        if dropped := [*self.match.dropped, *(term for proof in self.proofs for term in proof.dropped)]:
+            largest = max(abs(term.as_coeff_Mul()[0]) for term in dropped)
+            detail = (
+                f"coefficients that cancel to 12 digits are float rounding, and are zero (at most {float(largest):.2g})"
+            )
             yield Claim("rounding", Verdict.ASSUMED, detail)
 
     def _is_general(self, proof: Proof) -> bool:
@@ -168,8 +202,8 @@ class LyapunovCheck:
         return self._is_general(proof), proof.strength
 
 
-def _proved(name: str, statement: str, proof: Proof) -> Claim:
-    return Claim(name, Verdict.PROVED, statement + f", at {listed(proof.fixed)}" * bool(proof.fixed))
+def _at(values: Values) -> str:
+    return f", at {listed(values)}" if values else ""
 
 
 def _sampled(name: str, statement: str, proof: Proof, samples: Samples, expression: sp.Expr) -> Claim:

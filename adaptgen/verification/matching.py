@@ -11,11 +11,13 @@ from adaptgen.algebra.calculus import partial_derivative
 from adaptgen.algebra.exact import symbols_in
 from adaptgen.algebra.normal_form import Form, normal_form
 from adaptgen.algebra.signs import sign_of
+from adaptgen.algebra.symbols import Auxiliary
 from adaptgen.verification.definiteness import with_true_functions
 from adaptgen.verification.loop import Loop, Values
 from adaptgen.verification.sampling import Point, Samples, sign_at
 
 _MARGIN = 1e-6
+_ABSURD = 10**15  # no estimate is this large
 
 
 @dataclass(frozen=True)
@@ -25,6 +27,7 @@ class Match:
     free: list[sp.Symbol]
     leftover: sp.Expr | None
     """What still drives an error away from zero: 0 if nothing does, and None if that cannot be told."""
+    dropped: tuple[sp.Expr, ...] = ()
 
 
 def match(loop: Loop, estimates: list[sp.Symbol], declared: Values) -> Match:
@@ -41,28 +44,42 @@ def match(loop: Loop, estimates: list[sp.Symbol], declared: Values) -> Match:
     except ZeroDivisionError:
         return Match(dict(declared), wanted, None)
     leftover = next((form.expression() for form in forms if not form.is_zero), sp.S.Zero)
-    return Match({**declared, **solved}, [symbol for symbol in wanted if symbol not in solved], leftover)
+    free = [symbol for symbol in wanted if symbol not in solved]
+    return Match({**declared, **solved}, free, leftover, tuple(term for form in forms for term in form.dropped))
 
 
-def completions(loop: Loop, rate: sp.Expr, found: Match, initial: Values) -> Iterator[dict[sp.Symbol, sp.Expr]]:
+def completions(loop: Loop, function: sp.Expr, found: Match, initial: Values) -> Iterator[dict[sp.Symbol, sp.Expr]]:
     """Candidates for the estimates that matching leaves free, as it does when the goal is a state of rest.
 
-    Each aims dQ/dt at a target: what it is for a plant with no unknown terms, or that made steeper.
+    The first cancels the plant's unknown terms. The others add ever more feedback along −∂Q̇/∂u, which
+    by Finsler's lemma works in the end if any linear feedback does.
     """
-    if not found.free:
-        yield found.ideal
+    start = {symbol: initial[symbol] for symbol in found.free}
+    if not found.free or not loop.errors:
+        yield _written_out(found.ideal | start)
         return
-    form = loop.form(rate, found.ideal, drop_rounding=True)
-    expression = form.expression()
+    controls = [symbol for symbol in loop.law.results if symbol in loop.bindings]
+    nudges = {control: Auxiliary(f"change of {control.name}", real=True) for control in controls}
+    nudged = {control: loop.bindings[control] + nudge for control, nudge in nudges.items()}
+    rates = [loop.form(loop.rate(e), found.ideal, nudged, drop_rounding=True) for e in loop.errors]
+    gains = [[partial_derivative(rate.expression(), nudge) for nudge in nudges.values()] for rate in rates]
     # An unknown that scales the control, or divides, is put at plus or minus one and not at zero.
-    scaling = set(symbols_in(form.to_sympy(form.denominator), *(partial_derivative(expression, s) for s in found.free)))
+    scaling = set(symbols_in(function, *(r.to_sympy(r.denominator) for r in rates), *(g for row in gains for g in row)))
     plain = {s: sp.Integer(s in scaling and (sign_of(s, loop.subject.ranges) or 1)) for s in loop.subject.unknowns}
-    nominal = expression.xreplace(plain | {symbol: initial[symbol] for symbol in found.free})
-    squares = sp.Add(*(error**2 for error in loop.errors))
-    for target in (-squares,) if nominal.has(sp.nan, sp.zoo) else (nominal, nominal - squares, -squares):
-        values = found.ideal | _solve(loop, [normal_form(expression - target)], found.free)
-        values |= {symbol: initial[symbol] for symbol in found.free if symbol not in values}
-        yield {symbol: normal_form(symbol, values).expression() for symbol in values}
+    actual = sp.Matrix([rate.expression() for rate in rates]).xreplace(dict.fromkeys(nudges.values(), sp.S.Zero))
+    nominal = actual.xreplace(plain | start)
+    gain = sp.Matrix(gains).xreplace(plain | start) if controls else sp.eye(len(rates))
+    push = gain * (gain.T * sp.Matrix([partial_derivative(function, e).xreplace(plain) for e in loop.errors]))
+    for strength in (0, 1, 10**2, 10**5, 10**9):
+        forms = [normal_form(miss) for miss in actual - nominal + strength * push]
+        yield _written_out(start | found.ideal | _solve(loop, forms, found.free))
+
+
+def _written_out(values: Values) -> dict[sp.Symbol, sp.Expr]:
+    return {
+        symbol: value if values.keys().isdisjoint(symbols_in(value)) else normal_form(symbol, values).expression()
+        for symbol, value in values.items()
+    }
 
 
 def no_values_decrease(
@@ -93,6 +110,12 @@ def no_values_decrease(
     usable = np.flatnonzero(np.isfinite(table).all(axis=1) & table.any(axis=1))
     if not usable.size:
         return None
+    # Very near zero or very far from it, a term that no estimate can touch may be all that counts.
+    hopeless = offset - _ABSURD * sp.Add(*map(sp.Abs, slopes))
+    if (table[:, -1] > _ABSURD * np.abs(table[:, :-1]).sum(axis=1)).any() and (
+        point := samples.where_negative(-hopeless)
+    ):
+        return point | dict.fromkeys(wanted, sp.S.Zero) | plant
     # Scaled, so that neither the units of an estimate nor the size of a point decides.
     table = table[usable] / np.abs(table[usable]).max(axis=1, keepdims=True)
     units = np.array([np.median(abs(column[column != 0])) if column.any() else 1 for column in table.T])
@@ -118,7 +141,7 @@ def _solve(loop: Loop, forms: list[Form], wanted: list[sp.Symbol]) -> dict[sp.Sy
         # An equation in a product of estimates has to wait until another has fixed one of them.
         waiting = [equation for equation in equations if not _use(equation, wanted, solved)]
         if len(waiting) in (0, len(equations)):
-            return {symbol: normal_form(symbol, solved).expression() for symbol in wanted if symbol in solved}
+            return _written_out({symbol: solved[symbol] for symbol in wanted if symbol in solved})
         equations = waiting
 
 

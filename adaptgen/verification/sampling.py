@@ -1,7 +1,9 @@
 """Looking for a point at which a claim fails. Floats find it, and high precision confirms it."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from functools import cache
 from itertools import islice
+from typing import Any
 
 import numpy as np
 import sympy as sp
@@ -20,22 +22,25 @@ _CONFIRMATIONS = 12
 class Samples:
     """Seeded points in the declared ranges, for the symbols of some expressions in error coordinates.
 
-    Tunables are at their declared values, and unknowns at their true ones unless they have a range.
+    Tunables are at their declared values, and unknowns at their true ones unless they have a range or
+    are meant to be learned.
     """
 
     def __init__(self, loop: Loop, expressions: Sequence[sp.Expr]) -> None:
         self.loop = loop
         self._random = np.random.RandomState(0)
-        self._error_decades = self._random.uniform(-7, 3, POINTS)  # shared, so that all errors are small at once
+        # Shared, so that all errors are small at once. The last points go far enough for any term to dominate.
+        self._error_decades = self._random.uniform(-7, 3, POINTS)
+        self._error_decades[-POINTS // 8 :] = self._random.uniform(-30, 30, POINTS // 8)
         coordinates = loop.coordinates
-        symbols = symbols_in(*expressions, *coordinates.replaced.values(), *coordinates.replaced)
+        symbols = symbols_in(*expressions, loop.domain, *coordinates.replaced.values(), *coordinates.replaced)
         columns = {symbol: self._draw(symbol) for symbol in symbols}
         # Half of the points are drawn as errors, to get close to zero, and half as states, to fill their ranges.
         as_states = np.arange(POINTS) % 2 == 1
         for error in loop.errors if any(state in loop.subject.ranges for state in coordinates.replaced) else []:
             columns[error] = np.where(as_states, _evaluate(coordinates.definitions[error], columns), columns[error])
         columns |= {state: _evaluate(value, columns) for state, value in coordinates.replaced.items()}
-        inside = np.ones(POINTS, bool)
+        inside = np.broadcast_to(~np.isnan(_evaluate(loop.domain, columns)), POINTS).copy()
         for state in coordinates.replaced.keys() & loop.subject.ranges.keys():
             lower, upper = map(float, loop.subject.ranges[state])
             inside &= (lower <= columns[state]) & (columns[state] <= upper)
@@ -54,7 +59,8 @@ class Samples:
         point |= zip(self.loop.errors, errors, strict=True) if errors else ()
         point |= {state: value.xreplace(point) for state, value in replaced.items()}
         ranged = ((point[state], *subject.ranges[state]) for state in replaced if state in subject.ranges)
-        return point if all(value.is_real and lower <= value <= upper for value, lower, upper in ranged) else None
+        inside = all(value.is_real and lower <= value <= upper for value, lower, upper in ranged)
+        return point if inside and sign_at(self.loop.domain, point) is not None else None
 
     def along(self, direction: Sequence[sp.Expr]) -> Iterator[Point]:
         """Points whose errors are ever smaller multiples of a direction."""
@@ -62,6 +68,11 @@ class Samples:
         for index, shrink in enumerate((1, 10, 10**2, 10**4, 10**6, 10**9)[: self.count]):
             if point := self.point(index, [entry / largest / shrink for entry in direction]):
                 yield point
+
+    def where_not_zero_at_rest(self, expression: sp.Expr) -> Point | None:
+        suspects = islice(np.flatnonzero(abs(self.values(expression)) > 0).tolist(), _CONFIRMATIONS)
+        points = filter(None, (self.point(index, list(self.loop.at_rest.values())) for index in suspects))
+        return next((point for point in points if sign_at(expression, point)), None)
 
     def where_negative(self, expression: sp.Expr) -> Point | None:
         suspects = islice(np.flatnonzero(self.values(expression) < 0).tolist(), _CONFIRMATIONS)
@@ -72,7 +83,7 @@ class Samples:
         subject, random = self.loop.subject, self._random
         lower, upper = map(float, subject.ranges.get(symbol, (-sp.oo, sp.oo)))
         nominal = subject.tunables.get(symbol, subject.unknowns.get(symbol))
-        if nominal is not None and symbol not in subject.ranges:
+        if nominal is not None and symbol not in subject.ranges and symbol not in self.loop.claimed:
             return np.full(POINTS, float(nominal))
         # Early points are of everyday size, so that a counterexample is easy to read if one can be.
         spread = np.linspace(0, 1, POINTS) ** 0.5
@@ -89,6 +100,8 @@ class Samples:
         values = np.clip(np.char.mod("%.3g", values).astype(float), lower, upper)
         if symbol.is_nonzero:
             values[values == 0] = upper / 1000 if symbol.is_positive else lower / 1000
+        if nominal is not None and lower <= nominal <= upper:
+            values[: POINTS // 2] = float(nominal)  # the plant that was simulated is the most telling one
         return values
 
 
@@ -107,10 +120,26 @@ def named(point: Point) -> dict[str, float]:
 
 
 def _evaluate(expression: sp.Expr, columns: dict[sp.Symbol, Array]) -> Array:
-    symbols = symbols_in(expression)
-    # A list of terms, because Python cannot compile a sum of thousands.
-    terms = sp.lambdify(
-        symbols, list(sp.Add.make_args(expression)), ["scipy", "numpy"], dummify=True, docstring_limit=0
-    )
+    """Node by node, because lambdify takes seconds over an expression of thousands of terms."""
+
+    @cache
+    def value(node: sp.Basic) -> Any:
+        if node.is_Symbol or node.is_number or not node.args:
+            return columns[node] if node.is_Symbol else np.float64(node) if node.is_number else bool(node)
+        if isinstance(node, sp.Piecewise):
+            return np.select(
+                [np.broadcast_to(value(p.cond), size) for p in node.args], [value(p.expr) for p in node.args]
+            )
+        if node.is_Add:
+            return sum(map(value.__wrapped__, node.args))  # terms are too many to keep
+        return _numpy_function(node.func, len(node.args))(*np.broadcast_arrays(*map(value, node.args)))
+
+    size = len(next(iter(columns.values()), [0]))
     with np.errstate(all="ignore"):
-        return np.asarray(sum(terms(*(columns[symbol] for symbol in symbols))), dtype=float)
+        return np.asarray(value(expression), dtype=float)
+
+
+@cache
+def _numpy_function(function: type, arity: int) -> Callable[..., Any]:
+    arguments = sp.symbols(f"a:{arity}", real=True)
+    return sp.lambdify(arguments, function(*arguments), ["scipy", "numpy"])

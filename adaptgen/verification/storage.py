@@ -57,6 +57,8 @@ def cancellation_claim(loop: Loop, groups: list[Storage], rate: sp.Expr, ideal: 
     samples = Samples(loop, [leftover])
     if point := samples.where_negative(-leftover):
         detail = f"the cross terms do not cancel: dV/dt has the extra term {text(leftover)}, which can be positive"
+        if any(learned.ideal is None for group in groups for learned in group.estimates):
+            detail += "; if the control is not linear in the estimates, say what each stands for with of="
         return Claim("cancellation", Verdict.REFUTED, detail, named(point))
     detail = f"dV/dt has the extra term {text(leftover)}, which was not positive at any of {samples.count} points"
     return Claim("cancellation", Verdict.SAMPLED, detail)

@@ -7,35 +7,42 @@ import sympy as sp
 from sympy.utilities.iterables import strongly_connected_components
 
 from adaptgen.algebra.calculus import partial_derivative
-from adaptgen.algebra.exact import cells_of, symbols_in
+from adaptgen.algebra.exact import cells_of, map_cells, symbols_in
 from adaptgen.algebra.matrices import exact_matrix
 from adaptgen.algebra.normal_form import TooLargeError, normal_form
+from adaptgen.algebra.signs import sign_of
+from adaptgen.algebra.text import text
 from adaptgen.verification.definiteness import listed
 from adaptgen.verification.loop import Loop, Values
 from adaptgen.verification.verdicts import Claim, Verdict
 
-_WORST_FIRST = (Verdict.REFUTED, Verdict.ASSUMED, Verdict.PROVED)
+_WORST_FIRST = (Verdict.REFUTED, Verdict.ASSUMED, Verdict.SAMPLED, Verdict.PROVED)
 
 
 def zero_dynamics_claims(loop: Loop, ideal: Values) -> Iterator[Claim]:
     """A small error is no comfort if the reference that it is measured from runs away."""
-    replaced, plant = loop.coordinates.replaced, loop.subject.plant
-    states = {state for state in (*plant, *loop.internals) if state not in replaced}
+    subject, coordinates = loop.subject, loop.coordinates
+    states = {state for state in (*subject.plant, *loop.internals) if state not in coordinates.replaced}
+    measured = symbols_in(*coordinates.definitions.values(), *(argument.function for argument in subject.arguments))
+    pending = [state for state in (*measured, *subject.plant) if state in states]
     rates: dict[sp.Symbol, sp.Expr] = {}
-    pending = [s for s in (*symbols_in(*loop.coordinates.definitions.values()), *plant) if s in states]
+    hidden: dict[sp.Symbol, list[sp.Symbol]] = {}
     try:
         while pending:
             if (state := pending.pop(0)) not in rates:
-                rates[state] = loop.form(loop.rate(state), ideal, loop.at_rest, drop_rounding=True).expression()
-                pending += filter(states.__contains__, symbols_in(rates[state]))
+                rates[state] = loop.form(loop.rate(state), loop.at_rest, drop_rounding=True).expression()
+                hidden[state] = _through_functions(loop, rates[state])
+                pending += filter(states.__contains__, symbols_in(rates[state], *hidden[state]))
+        edges = [(s, other) for s in rates for other in symbols_in(rates[s], *hidden[s]) if other in rates]
+        found: dict[str, list[Claim]] = {"reference_model": [], "zero_dynamics": []}
+        for members in strongly_connected_components((list(rates), edges)):
+            name = "reference_model" if subject.plant.keys().isdisjoint(members) else "zero_dynamics"
+            block = {state: rate for state, rate in rates.items() if state in members}
+            opaque = any(other in block for state in block for other in hidden[state])
+            found[name].append(_judge(loop, name, block, ideal, opaque or not coordinates.complete))
     except (ZeroDivisionError, TooLargeError):
         yield Claim("zero_dynamics", Verdict.UNDECIDED, "the dynamics at zero error could not be formed")
         return
-    edges = [(state, other) for state, rate in rates.items() for other in symbols_in(rate) if other in rates]
-    found: dict[str, list[Claim]] = {"reference_model": [], "zero_dynamics": []}
-    for block in strongly_connected_components((list(rates), edges)):
-        name = "reference_model" if plant.keys().isdisjoint(block) else "zero_dynamics"
-        found[name].append(_judge(loop, name, {state: rates[state] for state in rates if state in block}))
     for name, claims in found.items():
         if claims:
             worst = min(claims, key=lambda claim: _WORST_FIRST.index(claim.verdict))
@@ -44,33 +51,44 @@ def zero_dynamics_claims(loop: Loop, ideal: Values) -> Iterator[Claim]:
             yield Claim(name, worst.verdict, f"with the error at zero, {detail}", worst.counterexample)
 
 
-def _judge(loop: Loop, name: str, rates: dict[sp.Symbol, sp.Expr]) -> Claim:
+def _through_functions(loop: Loop, rate: sp.Expr) -> list[sp.Symbol]:
+    """What a rate depends on through the arguments of unknown and learned functions."""
+    table = loop.subject.function_arguments
+    arguments = dict.fromkeys(argument for symbol in symbols_in(rate) for argument in table.get(symbol, ()))
+    return symbols_in(*(loop.form(argument, loop.at_rest).expression() for argument in arguments))
+
+
+def _judge(loop: Loop, name: str, rates: dict[sp.Symbol, sp.Expr], ideal: Values, opaque: bool) -> Claim:
     """One set of states that drive each other. If each such set is stable, so is their cascade."""
+    subject = loop.subject
     who = ", ".join(map(str, list(rates)[:4])) + ", ..." * (len(rates) > 4)
-    slopes = [[partial_derivative(rate, state) for state in rates] for rate in rates.values()]
-    symbols = symbols_in(*(slope for row in slopes for slope in row))
-    forcing = (
-        normal_form(r - sp.Add(*map(sp.Mul, row, rates))).expression()
-        for r, row in zip(rates.values(), slopes, strict=True)
-    )
-    linear = loop.subject.tunables.keys() >= set(symbols) and rates.keys().isdisjoint(symbols_in(*forcing))
-    if not linear or not loop.coordinates.complete:
-        return Claim(
-            name, Verdict.ASSUMED, f"{who} stays bounded (its dynamics are not linear with known coefficients)"
-        )
-    fixed = {symbol: loop.subject.tunables[symbol] for symbol in symbols}
-    matrix = cells_of([[slope.xreplace(fixed) for slope in row] for row in slopes])
-    where = f" at {listed(fixed)}" * bool(fixed)
+    assumed = Claim(name, Verdict.ASSUMED, f"{who} stays bounded (its dynamics are not linear with known coefficients)")
+    slopes = cells_of([[partial_derivative(rate, state) for state in rates] for rate in rates.values()])
+    forcing = (rate - sp.Add(*map(sp.Mul, row, rates)) for rate, row in zip(rates.values(), slopes, strict=True))
+    linear = rates.keys().isdisjoint(symbols_in(*(normal_form(part).expression() for part in forcing)))
+    # Estimates need not reach their ideal values, so those can show a failure but never a success.
+    learning = not ideal.keys().isdisjoint(symbols_in(*slopes.flat))
+    slopes = map_cells(lambda slope: loop.form(slope, ideal).expression(), slopes) if learning else slopes
+    known = subject.tunables | subject.unknowns
+    fixed = {symbol: known[symbol] for symbol in symbols_in(*slopes.flat) if known.get(symbol) is not None}
+    matrix, where = map_cells(lambda slope: slope.xreplace(fixed), slopes), f" at {listed(fixed)}" * bool(fixed)
+    # Without a control the plant is someone else's to stabilise, through an input.
+    driven = not {*loop.law.results, *loop.estimates}.isdisjoint(symbols_in(*subject.plant.values()))
+    if opaque:
+        return assumed
+    if not linear or not all(entry.is_number for entry in matrix.flat):
+        if driven and matrix.size == 1 and sign_of(matrix.item(), subject.ranges) == 1:
+            detail = f"{who} is unstable{where} (its rate grows with it, by {text(matrix.item())})"
+            return Claim(name, Verdict.REFUTED, detail, {who: 1.0})
+        return assumed
     # Each root comes as a ball that is certain to hold it, and a comparison is true only if it is certain.
     poles = [pole for pole, _ in exact_matrix(matrix).charpoly().complex_roots()]
+    slowest = max(float(pole.real) for pole in poles)
     if all(pole.real < 0 for pole in poles):
-        slowest = max(float(pole.real) for pole in poles)
-        return Claim(name, Verdict.PROVED, f"{who} is stable{where} (slowest decay rate {-slowest:.4g}/s)")
-    if not any(pole.real > 0 for pole in poles):
-        return Claim(name, Verdict.ASSUMED, f"{who} stays bounded (it has a pole on the imaginary axis{where})")
+        verdict = Verdict.PROVED if subject.unknowns.keys().isdisjoint(fixed) else Verdict.SAMPLED
+        return assumed if learning else Claim(name, verdict, f"{who} is stable{where} (slowest decay {-slowest:.4g}/s)")
+    if not driven or not any(pole.real > 0 for pole in poles):
+        return Claim(name, Verdict.ASSUMED, f"{who} stays bounded (it does not decay by itself{where})")
     values, vectors = np.linalg.eig(matrix.astype(float))
-    mode = np.argmax(values.real)
-    point = {state.name: float(entry) for state, entry in zip(rates, vectors[:, mode].real, strict=True)}
-    return Claim(
-        name, Verdict.REFUTED, f"{who} is unstable{where} (it grows at the rate {values[mode].real:.4g}/s)", point
-    )
+    point = dict(zip(map(str, rates), vectors[:, np.argmax(values.real)].real.tolist(), strict=True))
+    return Claim(name, Verdict.REFUTED, f"{who} is unstable{where} (it grows at the rate {slowest:.4g}/s)", point)
