@@ -24,6 +24,7 @@ UNARY = [
 BINARY = [
     *(lambda a, b: a + b, lambda a, b: a - 2 * b, lambda a, b: a * b, lambda a, b: a / (2 + sp.cos(b))),
     *(sp.Max, sp.Min, lambda a, b: sp.atan2(a, 1 + b**2), lambda a, b: 2 ** sp.sin(a) * b),
+    lambda a, b: sp.Piecewise((a, sp.Piecewise((a, b < 0), (b, True)) > 0.2), (b, True)),
     lambda a, b: sp.Piecewise((a, (a > b) & (b < 0.4)), (2, (a <= -0.3) | ~(b < 0.9)), (b, True)),
 ]
 

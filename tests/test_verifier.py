@@ -283,6 +283,8 @@ def test_no_sign_proof_is_contradicted_by_sampling():
         ((abs(X) + 1) * (abs(X) - 1), X**2 - 1),
         ((sp.sqrt(1 + X**2) + X) * (sp.sqrt(1 + X**2) - X), sp.S.One),
         ((sp.exp(X) + sp.exp(-Y)) * sp.exp(Y), sp.exp(X + Y) + 1),
+        (X * abs(X), X**2 * sp.sign(X)),
+        (sp.Piecewise((X, (X > 0) | (Y <= 1)), (1, True)), sp.Piecewise((1, (X <= 0) & (Y > 1)), (X, True))),
         (1 / (X - 1) - 1 / (X + 1), 2 / (X**2 - 1)),
         (Y * sp.Piecewise((X, X > 0), (1, True)), sp.Piecewise((X * Y, X > 0), (Y, True))),
     ],

@@ -25,7 +25,6 @@ _REWRITES: dict[type, Callable[..., sp.Basic]] = {
     sp.sinc: lambda x: sp.Piecewise((1, sp.Eq(x, 0)), (sp.sin(x) / x, True)),
     sp.frac: lambda x: x - sp.floor(x),
     sp.Mod: lambda x, period: x - period * sp.floor(x / period),
-    sp.ITE: lambda test, yes, no: sp.Or(sp.And(test, yes), sp.And(sp.Not(test), no)),
     # Every signal is real, but sympy cannot always tell, as in the norm of (1/x, y).
     sp.re: lambda x: x,
     sp.im: lambda x: sp.S.Zero,

@@ -6,7 +6,7 @@ be related in ways that the form does not know.
 
 import math
 from collections.abc import Callable, Collection, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import compress
 from typing import Any
 
@@ -74,11 +74,16 @@ def normal_form(
     that cancel. `errors` are the variables of any quadratic form in it. Raises ZeroDivisionError
     where a denominator is identically zero.
     """
-    return _Normaliser(bindings or {}, drop_rounding, expand_angles).run(expression, errors)
-
-
-def indicator(condition: sp.Basic) -> sp.Expr:
-    return sp.Piecewise((1, condition), (0, True))
+    # Reciprocals of sums are opaque at first. Most cancel as they are, and a common denominator is costly.
+    first = _Normaliser(bindings or {}, drop_rounding, expand_angles, reciprocals=set())
+    form = first.run(expression, errors)
+    present = compress(
+        form.generators, map(sum, zip(form.numerator.degrees(), form.denominator.degrees(), strict=True))
+    )
+    if form.is_zero or first.reciprocals is None or first.reciprocals.isdisjoint(present):
+        return form
+    second = _Normaliser({}, drop_rounding, expand_angles, reciprocals=None).run(form.expression(), errors)
+    return replace(second, dropped=form.dropped + second.dropped)
 
 
 @dataclass(frozen=True)
@@ -136,8 +141,23 @@ def _rounding(ratio: _Ratio, is_error: list[bool]) -> dict[tuple[int, ...], Any]
 _Tree = Any
 
 
+def _one_minus(part: _Tree) -> _Tree:
+    return (sp.Add, [sp.S.One, (sp.Mul, [sp.S.NegativeOne, part])])
+
+
+def _choice(switch: _Tree, yes: _Tree, no: _Tree) -> _Tree:
+    return (sp.Add, [(sp.Mul, [switch, yes]), (sp.Mul, [_one_minus(switch), no])])
+
+
 class _Normaliser:
-    def __init__(self, bindings: Mapping[sp.Symbol, sp.Expr], drop_rounding: bool, expand_angles: bool) -> None:
+    def __init__(
+        self,
+        bindings: Mapping[sp.Symbol, sp.Expr],
+        drop_rounding: bool,
+        expand_angles: bool,
+        reciprocals: set[sp.Expr] | None,
+    ) -> None:
+        self.reciprocals = reciprocals
         self.bindings, self.drop_rounding, self.expand_angles = bindings, drop_rounding, expand_angles
         self.trees: dict[sp.Expr, _Tree] = {}
         # Each generator, after those that it depends on, with any known relation generator**n == tree.
@@ -210,6 +230,11 @@ class _Normaliser:
         if node.is_Add or node.is_Mul:
             return (node.func, [self.tree(arg) for arg in node.args])
         if node.is_Pow and node.exp.is_Integer:
+            if self.reciprocals is not None and node.exp < 0 and node.base.is_Add:
+                base = self._canonical(node.base)
+                if base.is_Add:
+                    self.reciprocals.add(1 / base)
+                    return (sp.Pow, self._generator(1 / base), -int(node.exp))
             return (sp.Pow, self.tree(node.base), int(node.exp))
         if isinstance(node, sp.Piecewise):
             return self._pieces(node)
@@ -219,8 +244,6 @@ class _Normaliser:
         return self._function(rebuilt)
 
     def _canonical(self, node: sp.Basic) -> sp.Basic:
-        if not isinstance(node, sp.Expr):
-            return node.func(*map(self._canonical, node.args)) if node.args else node
         if node.is_Atom and node not in self.bindings:
             return node
         form = normal_form(node, self.bindings, self.drop_rounding)
@@ -232,16 +255,33 @@ class _Normaliser:
         return node
 
     def _pieces(self, node: sp.Piecewise) -> _Tree:
-        (value, condition), *others = node.args
-        switch = indicator(self._canonical(condition))
-        if switch == 1:
-            return self.tree(value)
-        otherwise = self.tree(sp.Piecewise(*others))
-        if switch == 0:
-            return otherwise
-        self._generator(switch, (2, switch))
-        off = (sp.Add, [sp.S.One, (sp.Mul, [sp.S.NegativeOne, switch])])
-        return (sp.Add, [(sp.Mul, [switch, self.tree(value)]), (sp.Mul, [off, otherwise])])
+        *guarded, (default, _) = node.args
+        result = self.tree(default)
+        for value, condition in reversed(guarded):
+            result = _choice(self._truth(condition), self.tree(value), result)
+        return result
+
+    def _truth(self, condition: sp.Basic) -> _Tree:
+        """A condition as 1 or 0, in terms of tests of the forms d > 0 and d = 0."""
+        if condition in (sp.true, sp.false):
+            return sp.Integer(int(bool(condition)))
+        if isinstance(condition, sp.And | sp.Or | sp.Not | sp.ITE):
+            parts = [self._truth(arg) for arg in condition.args]
+            if isinstance(condition, sp.Or):
+                return _one_minus((sp.Mul, [_one_minus(part) for part in parts]))
+            if isinstance(condition, sp.ITE):
+                return _choice(*parts)
+            return (sp.Mul, parts) if isinstance(condition, sp.And) else _one_minus(parts[0])
+        if isinstance(condition, sp.Ge | sp.Le | sp.Ne):
+            return _one_minus(self._truth(condition.negated))
+        equal = isinstance(condition, sp.Eq)
+        difference = self._canonical(condition.lhs - condition.rhs if equal else condition.gts - condition.lts)
+        if equal and difference.could_extract_minus_sign():
+            difference = -difference
+        switch = sp.Piecewise((1, sp.Eq(difference, 0) if equal else difference > 0), (0, True))
+        if not isinstance(switch, sp.Piecewise) or not switch.args[0].cond.is_Relational:
+            return self.tree(switch)
+        return self._generator(switch, (2, switch))
 
     def _function(self, node: sp.Expr) -> _Tree:
         """A function of canonical arguments, in terms of the fewest independent values."""
@@ -266,9 +306,7 @@ class _Normaliser:
                 a, b = sp.Add(*signals), sp.Add(*phase)
                 return self.tree(node.func(a) * sp.cos(b) + node.func(a + sp.pi / 2) * sp.sin(b))
             if isinstance(node, sp.cos):
-                sine = self.tree(sp.sin(argument))
-                square = (sp.Add, [sp.S.One, (sp.Mul, [sp.S.NegativeOne, sine, sine])])
-                return self._generator(node, (2, square))
+                return self._generator(node, (2, _one_minus((sp.Pow, self.tree(sp.sin(argument)), 2))))
         return self._generator(node)
 
     def _exponential(self, exponent: sp.Expr) -> _Tree:

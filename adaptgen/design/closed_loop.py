@@ -36,7 +36,7 @@ from adaptgen.program.nodes import (
 )
 from adaptgen.scalar.lowering import Lowering
 
-MOST_SUBSTEPS = 1024
+_MOST_SUBSTEPS = 1024
 # Halving the step at a switch, such as dry friction, gains little and could go on at every sample.
 _MOST_SUBSTEPS_IF_SWITCHED = 16
 _LOG_NUMBERS = 2**19
@@ -162,7 +162,7 @@ class _LoopWriter:
                 with builder.when(Apply("not", healthy)):
                     builder.emit(Break())
                 if self.rates:
-                    most = _MOST_SUBSTEPS_IF_SWITCHED if switched else MOST_SUBSTEPS
+                    most = _MOST_SUBSTEPS_IF_SWITCHED if switched else _MOST_SUBSTEPS
                     builder.assign(log[k][width - 1], self._advance(time, plant, substeps[0], most))
 
         def numbers(symbols: list[sp.Symbol]) -> NDArray[np.float64]:

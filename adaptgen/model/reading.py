@@ -83,7 +83,7 @@ def require_supported(cells: Cells, what: str) -> None:
     for node in nodes(*cells.flat):
         if isinstance(node, sp.Piecewise) and node.args[-1].cond != sp.true:
             raise ModelError(f"a Piecewise in {what} does not cover every case", "end it with (value, True)")
-        known = node.func in BY_SYMPY_CLASS or isinstance(node, sp.Piecewise | ExprCondPair)
+        known = node.func in BY_SYMPY_CLASS or isinstance(node, sp.Piecewise | ExprCondPair | sp.ITE)
         if node.args and not known and not node.is_number:
             if isinstance(node, sp.Derivative):
                 remedy = "write a time derivative as m.d(expr)"

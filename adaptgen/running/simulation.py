@@ -11,7 +11,7 @@ import numpy as np
 from adaptgen import limits
 from adaptgen.algebra.exact import read_number
 from adaptgen.backends.printer import Precision
-from adaptgen.design.closed_loop import MOST_SUBSTEPS, ClosedLoop, closed_loop
+from adaptgen.design.closed_loop import ClosedLoop, closed_loop
 from adaptgen.design.design import Design
 from adaptgen.errors import AdaptgenError, ModelError
 from adaptgen.model.declarations import Role, Scenario
@@ -64,6 +64,7 @@ class Simulator:
         self.samples = max(1, int((scenario.seconds / self.model.dt).round())) + 1
         self.backend, self._run = self._start(design, backend)
         self.divergence: Divergence | None = None
+        self._trouble = ""
 
     def _start(self, design: Design, backend: str | None) -> tuple[str, Run]:
         if backend != "numpy":
@@ -130,7 +131,6 @@ class Simulator:
         applied = np.zeros((loop.rows + 1 + delay, max(1, len(self.model.symbols(Role.CONTROL)))))
         noise, plant, substeps = np.zeros((loop.rows, max(1, loop.noise.size))), loop.plant.copy(), np.ones(1)
         bound = np.array([min(1e150, max([_DIVERGED, *(1e6 * np.abs([*loop.plant, *loop.settings]))]))])
-        inaccurate = None
         for start in range(0, self.samples, loop.rows):
             count = min(loop.rows, self.samples - start)
             ticks = np.arange(start, start + count, dtype=float)
@@ -143,33 +143,34 @@ class Simulator:
             good = count
             if status.any() or not np.abs(rows).max() <= bound:
                 good = int(np.argmax((status != 0) | ~(np.abs(rows) <= bound).all(axis=1)))
-            if inaccurate is None and not loop.switched and (error[:good] > 100).any():
-                inaccurate = times[np.argmax(error[:good] > 100)]
+            if not self._trouble:
+                self._trouble = _integration_trouble(times[:good], error[:good], loop.switched)
             if good:
                 yield np.column_stack([times[:good], rows[:good]])
             if good < count:
-                self.divergence = self._explain(
-                    times[good], rows[good], Status(int(status[good])), bound[0], inaccurate
-                )
+                self.divergence = self._explain(times[good], rows[good], Status(int(status[good])), bound[0])
                 return
-        if inaccurate is not None:
-            log.warning(f"at t = {inaccurate:g} s, {MOST_SUBSTEPS} substeps did not integrate the plant accurately")
+        if self._trouble:
+            log.warning(self._trouble)
 
-    def _explain(self, time: float, row: Array, status: Status, bound: float, inaccurate: float | None) -> Divergence:
-        names = [*self.columns, *map(str, self.loop.errors)]
-        if (beyond := np.flatnonzero(~(np.abs(row) <= bound))).size:
-            signal, value = names[beyond[0]], row[beyond[0]]
-            what = f"{signal} is not a number" if np.isnan(value) else f"{signal} reached {value:.3g}"
+    def _explain(self, time: float, row: Array, status: Status, bound: float) -> Divergence:
+        values = dict(zip([*self.columns, *map(str, self.loop.errors)], row, strict=False))
+        if signal := next((name for name, value in values.items() if not abs(value) <= bound), ""):
+            what = f"{signal} is not a number" if np.isnan(values[signal]) else f"{signal} reached {values[signal]:.3g}"
         else:
             results = self.model.declared(Role.CONTROL, Role.ESTIMATE, Role.INTERNAL, Role.OUTPUT)
             signal = ", ".join(each.name for each in results)
-            states = ", ".join(
-                f"{name} = {value:.4g}"
-                for name, value in list(zip(names, row, strict=True))[: min(self.loop.plant.size, 6)]
-            )
-            what = f"the step returned {status.name}, because one of {signal} is not finite" + f" at {states}" * bool(
-                states
-            )
-        if inaccurate is not None:
-            what += f" (from t = {inaccurate:g} s the plant was too fast to integrate accurately)"
-        return Divergence(float(time), signal, f"diverged at t = {time:g} s: {what}")
+            what = f"the step returned {status.name}, because one of {signal} is not finite"
+            if states := self.columns[: min(self.loop.plant.size, 6)]:
+                what += " at " + ", ".join(f"{name} = {values[name]:.4g}" for name in states)
+        reason = f" ({self._trouble})" if self._trouble else ""
+        return Divergence(float(time), signal, f"diverged at t = {time:g} s: {what}{reason}")
+
+
+def _integration_trouble(times: Array, errors: Array, switched: bool) -> str:
+    """What to tell the user if even the most substeps left a large error, in units of the tolerance."""
+    failed = np.flatnonzero(np.isnan(errors) | ((errors > 100) & (not switched)))
+    if not failed.size:
+        return ""
+    cause = "left the domain of its equations, or " if np.isnan(errors[failed[0]]) else ""
+    return f"from t = {times[failed[0]]:g} s the plant {cause}was too fast to integrate accurately"

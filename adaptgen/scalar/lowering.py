@@ -90,6 +90,9 @@ class Lowering:
             return self._power(cells)
         if isinstance(first, sp.Piecewise):
             return None if cells.ndim else self._pieces(first)
+        if isinstance(first, sp.ITE):  # what sympy makes of a condition on a Piecewise
+            test, yes, no = first.args
+            return self._scalar((test & yes) | (~test & no))
         operation = BY_SYMPY_CLASS[first.func]
         args = [self._array(_argument(cells, position)) for position in range(len(first.args))]
         if operation in ("max", "min"):

@@ -130,6 +130,8 @@ def _evaluate(expression: sp.Expr, columns: dict[sp.Symbol, Array]) -> Array:
             return np.select(
                 [np.broadcast_to(value(p.cond), size) for p in node.args], [value(p.expr) for p in node.args]
             )
+        if isinstance(node, sp.ITE):
+            return np.where(*map(value, node.args))
         if node.is_Add:
             return sum(map(value.__wrapped__, node.args))  # terms are too many to keep
         return _numpy_function(node.func, len(node.args))(*np.broadcast_arrays(*map(value, node.args)))
