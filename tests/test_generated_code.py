@@ -1,5 +1,7 @@
 """The generated controller, used as firmware and scripts use it."""
 
+import platform
+import re
 import subprocess
 
 import mpmath
@@ -72,6 +74,30 @@ def test_a_bad_sample_holds_the_control_and_changes_nothing(tmp_path, precision,
     assert (c.estimates.h_hat == weights).all()
 
 
+@pytest.mark.parametrize(("precision", "status"), [("float32", 2), ("float64", 0)])
+def test_an_argument_too_large_for_the_phases_is_rejected(tmp_path, precision, status):
+    main = """
+        static rooted_instance c; rooted_inputs in = {{1, 1e8}}; rooted_outputs out;
+        rooted_init(&c); printf("%d", rooted_step(&c, &in, &out));
+    """
+    assert run_firmware(rooted_bank(), tmp_path, main, precision) == [status]
+    assert numpy_controller(rooted_bank(), tmp_path, precision).step(x=[1, 1e8]).status == status
+
+
+@pytest.mark.parametrize("model", ["lti_fourier", "wide_bank"])
+@pytest.mark.parametrize("precision", ["float32", "float64"])
+def test_gcc_vectorises_the_cosine_without_masks_or_pragmas(tmp_path, model, precision):
+    """A select or a branch in the pass stops gcc on any processor older than AVX-512."""
+    if platform.system() != "Linux":
+        pytest.skip("gcc may be another name for clang here")
+    step = ag.generate(DESIGNS[model]() if model in DESIGNS else model, "c", tmp_path, precision).files[1]
+    report = subprocess.check_output([tool("gcc"), "-O3", "-fopt-info-vec-optimized=stdout", "-c", step], cwd=tmp_path)
+    lines = step.read_text().splitlines()
+    call = max(number for number, line in enumerate(lines) if "= cos_turns(" in line)
+    loop = max(number for number in range(call) if "for (int lane" in lines[number])
+    assert re.search(rf":{loop + 1}:\d+: optimized: loop vectorized".encode(), report)
+
+
 def test_numpy_keeps_no_array_that_its_caller_holds(tmp_path):
     m = ag.Model("echo", dt=1)
     m.output("y", m.input("x", 2))
@@ -136,18 +162,17 @@ def test_fast_math_is_refused(flag):
 
 
 @pytest.mark.parametrize(("precision", "bound"), [(Precision.FLOAT64, 5e-16), (Precision.FLOAT32, 3e-7)])
-def test_the_inline_cosine_has_a_small_relative_error_and_stays_bounded(tmp_path, precision, bound):
+def test_the_inline_cosine_has_a_small_relative_error(tmp_path, precision, bound):
     near_zeros = 0.25 + np.outer([-1, 1], np.logspace(-7, -2, 40)).ravel()
-    turns = np.concatenate([np.random.default_rng(0).uniform(-50, 50, 3000), near_zeros]).astype(precision)
-    huge = (-(1.37 ** np.arange(40, 280))).astype(precision)
+    far = np.array([-1, 1]) * (0.5 / float(np.finfo(precision).eps) - 1.5)
+    turns = np.concatenate([np.random.default_rng(0).uniform(-50, 50, 3000), near_zeros, far]).astype(precision)
     (helper,) = c_functions.definitions({"cos_turns"}, precision, "test")
-    calls = "".join(f'printf("%.17g ", (double)cos_turns({value!r}));' for value in [*turns.tolist(), *huge.tolist()])
+    calls = "".join(f'printf("%.17g ", (double)cos_turns({value!r}));' for value in turns.tolist())
     (tmp_path / "cos.c").write_text(f"#include <math.h>\n#include <stdio.h>\n{helper}\nint main(void) {{ {calls} }}")
     subprocess.run([tool("gcc"), "-std=c99", "cos.c", "-lm", "-o", "cos"], cwd=tmp_path, check=True)
     values = np.array(subprocess.check_output([tmp_path / "cos"]).split(), float)
     expected = np.array([float(mpmath.cospi(2 * mpmath.mpf(value))) for value in turns.tolist()])
-    assert np.abs(values[: len(turns)] / expected - 1).max() < bound
-    assert np.abs(values[len(turns) :]).max() <= 1 + bound
+    assert np.abs(values / expected - 1).max() < bound
 
 
 def test_libm_can_replace_the_inline_cosine(tmp_path):

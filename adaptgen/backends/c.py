@@ -103,8 +103,8 @@ class _CPrinter(Printer):
         return f"{kind} {variable.name}" + "".join(f"[{_size(size)}]" for size in variable.shape)
 
     def initialiser(self, variable: Variable) -> str:
-        assert variable.value is not None
-        numbers = np.array(literals(variable.value, self.precision), dtype=object).reshape(variable.value.shape)
+        value = self.value_of(variable)
+        numbers = np.array(literals(value, self.precision), dtype=object).reshape(value.shape)
         return "\n".join(_braced(numbers.tolist(), 0)) if variable.shape else numbers.item()
 
     def _constant(self, constant: Variable) -> str:

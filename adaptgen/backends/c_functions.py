@@ -33,7 +33,7 @@ static inline int {name}(const $real *x, int count{parameters})
 
 _COS_TURNS = """\
 /* cos(2 pi turns), with no branch or call, so that the loop around it vectorises.
- * Define ${NAME}_USE_LIBM to use the C library's cosine instead. */
+ * It needs |turns| < 2^$valid. Define ${NAME}_USE_LIBM to call the C library instead. */
 static inline $real cos_turns($real turns)
 {
 #ifdef ${NAME}_USE_LIBM
@@ -42,10 +42,9 @@ static inline $real cos_turns($real turns)
     /* Adding and removing 1.5 * 2^$bits rounds to the nearest whole turn. */
     const $real shifted = turns + $shift;
     const $real whole = shifted - $shift;
-    const $real part = fabs$f(turns - whole);
 
-    /* The cosine is sin(2 pi s). The limit keeps it bounded for phases too large to round. */
-    const $real s = 0.25$f - (part < 0.5$f ? part : 0.5$f);
+    /* The cosine is sin(2 pi s), with s within a quarter turn of zero. */
+    const $real s = 0.25$f - fabs$f(turns - whole);
     const $real s2 = s * s;
 $horner
     return s * series;
@@ -92,4 +91,6 @@ def _cos_turns(precision: Precision, module: str) -> str:
     two_pi, shift, first, *others = literals([2 * np.pi, 1.5 * 2**bits, *sine_series(precision)], precision)
     steps = [f"    series = series * s2 {'-' if c[0] == '-' else '+'} {c.lstrip('-')};" for c in others]
     horner = "\n".join([spell(f"    $real series = {first};", precision), *steps])
-    return spell(_COS_TURNS, precision, NAME=module.upper(), two_pi=two_pi, shift=shift, bits=bits, horner=horner)
+    return spell(
+        _COS_TURNS, precision, NAME=module.upper(), two_pi=two_pi, shift=shift, bits=bits, valid=bits - 1, horner=horner
+    )

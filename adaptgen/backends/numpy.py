@@ -88,10 +88,10 @@ class _NumpyPrinter(Printer):
 
     def array(self, variable: Variable, depth: int, name: str) -> str:
         """A statement that gives `name` the variable's value."""
-        value, outer, inner = variable.value, INDENT * depth, INDENT * (depth + 1)
+        value, outer, inner = self.value_of(variable), INDENT * depth, INDENT * (depth + 1)
         if not variable.shape:
-            return f"{name} = REAL({self.number(0 if value is None else value.item())})"
-        if value is None or not value.any():
+            return f"{name} = REAL({self.number(value.item())})"
+        if not value.any():
             return f"{name} = np.zeros({_shape(variable.shape)}, REAL)"
         rows = [f"[{', '.join(decimals(row, self.precision))}]" for row in np.atleast_2d(value)]
         if value.ndim == 1 and len(outer + name + rows[0]) < WIDTH - 20:
@@ -103,7 +103,7 @@ class _NumpyPrinter(Printer):
 
     def table(self, variable: Variable) -> dict[str, object]:
         """As text, which Python reads many times faster than it compiles a long list."""
-        numbers = decimals(variable.value, self.precision)  # type: ignore[arg-type]
+        numbers = decimals(self.value_of(variable), self.precision)
         lines = [" ".join(numbers[start : start + 8]) for start in range(0, len(numbers), 8)]
         return {"name": variable.name, "shape": _shape(variable.shape), "note": variable.note, "text": "\n".join(lines)}
 

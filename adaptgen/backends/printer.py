@@ -12,7 +12,7 @@ from typing import Any
 
 import jinja2
 import numpy as np
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, NDArray
 
 from adaptgen.errors import AdaptgenError
 from adaptgen.program import nodes
@@ -142,6 +142,13 @@ class Printer(ABC):
                 comments = []
             lines += self.statement(statement, depth)
         return lines
+
+    def value_of(self, variable: Variable) -> NDArray[np.float64]:
+        if variable.value is None:
+            return np.zeros(tuple(map(nodes.extent, variable.shape)))
+        return np.asarray(
+            variable.value / float(np.finfo(self.precision).eps) if variable.per_epsilon else variable.value
+        )
 
     def is_foreign(self, variable: Variable) -> bool:
         return self.precision is not self.controller and variable.scope in (Scope.INPUT, *MEMBERS)

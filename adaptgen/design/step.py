@@ -32,7 +32,7 @@ from adaptgen.program.nodes import (
 )
 from adaptgen.scalar.lowering import Lowering
 
-_BANK_BOUND = 1e15
+_LARGEST_INCREMENT = 1e15
 
 _SCOPES = {
     Role.STATE: Scope.INPUT,
@@ -183,7 +183,7 @@ class _StepWriter:
         tests = [Apply("isfinite", value) for value in checked]
         if hazards := list(dict.fromkeys(self._hazards(*self.controller.after_learning()))):
             tests += [Apply("isfinite", lowering.lower("term", cells_of(hazard))) for hazard in hazards]
-        bound = builder.table("bank_bound", np.array(_BANK_BOUND), note="below this, no sum over a bank overflows")
+        largest = builder.table("largest_increment", np.array(_LARGEST_INCREMENT), note="so that no weight overflows")
         passes = []
         for estimate, cells in self.controller.bank_arguments.items():
             name, weights = self.identifiers[estimate.name], self.fields[estimate]
@@ -191,7 +191,10 @@ class _StepWriter:
             bank = estimate.features.bank(builder, name, weights.bank, cells.size)
             arguments = builder.stored(f"{name}_arguments", lowering.lower(f"{name}_arguments", cells), cells.shape)
             increment = builder.let(f"{name}_increment", self.dt * bank.scale * rates[estimate])
-            tests += [Apply("lt", Apply("abs", value), bound) for value in (arguments, increment)]
+            tests += [
+                Apply("lt", Apply("abs", value), bound)
+                for value, bound in ((arguments, bank.reach), (increment, largest))
+            ]
             passes.append((estimate, name, weights, bank, arguments, increment))
         builder.require(tests, Status.BAD_RESULT)
         for estimate, name, weights, bank, arguments, increment in passes:

@@ -58,12 +58,15 @@ class Fourier:
     def bank(self, builder: Builder, name: str, axis: Axis, arguments: int) -> "FourierBank":
         frequencies, phases = self.tables(arguments)
         scale = cells_of(sp.sqrt(sp.Rational(2, self.count)))
+        # A power of two, at which the largest phase is still rounded to a quarter of a turn or better.
+        reach = np.array(2.0 ** -math.ceil(math.log2(4 * max(np.abs(frequencies).sum(axis=0).max(), 1e-12))))
         return FourierBank(
             name,
             builder.table(f"{name}_frequencies", frequencies, (arguments, axis), note="w / (2 pi), in turns"),
             # A quarter turn, where the cosine is zero.
             builder.table(f"{name}_phases", phases, (axis,), note="b / (2 pi), in turns", padding=0.25),
             builder.table(f"{name}_scale", scale.astype(float), note="sqrt(2 / number of features)"),
+            builder.table(f"{name}_reach", reach, note="beyond this, a phase has no correct digit", per_epsilon=True),
         )
 
 
@@ -75,6 +78,8 @@ class FourierBank:
     frequencies: View
     phases: View
     scale: View
+    reach: View
+    """The size of argument below which the features can be computed."""
     formula = "scale * cos(2 pi (frequencies' {arguments} + phases))"
 
     def activations(self, builder: Builder, arguments: View) -> View:

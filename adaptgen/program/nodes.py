@@ -78,6 +78,8 @@ class Variable:
     """A constant's exact value, to first order in SAMPLE_TIME. None is an arbitrary table."""
     padding: float = 0.0
     """What a bank's table holds for features that a printer adds, so that they are always zero."""
+    per_epsilon: bool = False
+    """A limit that grows with the precision: `value` is to be divided by the machine epsilon."""
     literal: bool = False
     """A constant whose name says nothing, so that printers may write its numbers in place."""
 
