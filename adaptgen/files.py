@@ -47,7 +47,7 @@ def require_replaceable(*paths: Path) -> None:
 @contextmanager
 def replacing(path: Path) -> Iterator[BinaryIO]:
     """A file that takes the place of `path` only if the block finishes."""
-    path = path.resolve()
+    path = Path(os.path.realpath(path))
     draft = path.with_name(f".adaptgen-{secrets.token_hex(6)}.tmp")
     with _explained(path):
         path.parent.mkdir(parents=True, exist_ok=True)

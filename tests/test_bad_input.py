@@ -47,6 +47,8 @@ MISTAKES = [
     ("mrac", FEEDBACK, "kx * sp.besselj(0, x)", "m.feedback", "unsupported function besselj"),
     ("mrac", FEEDBACK, 'sp.Function("f")(x)', "m.feedback", "m.unknown_function"),
     ("mrac", FEEDBACK, "sp.Piecewise((kx, x > 0))", "m.feedback", "every case"),
+    ("mrac", FEEDBACK, "sp.Piecewise((kx, r), (0, True))", "m.feedback", "r as a condition"),
+    ("mrac", FEEDBACK, "sp.Piecewise((x > 1, r > 0), (0, True))", "m.feedback", "as a value"),
     ("mrac", FEEDBACK, "kx / 0", "m.feedback", "not a finite real number"),
     ("mrac", FEEDBACK, "'kx * x'", "m.feedback", "holds 'kx * x'"),
     ("mrac", FEEDBACK, "kx * y", "m.feedback", "NameError"),

@@ -149,8 +149,32 @@ def test_an_unwritable_cache_only_costs_time(tmp_path, monkeypatch):
     assert ag.simulate("mrac", seconds=1, backend="c").steps == 1000
 
 
+def test_each_model_gets_the_helper_that_is_beside_it(tmp_path):
+    for dt in (1, 2):
+        (tmp_path / str(dt)).mkdir()
+        (tmp_path / str(dt) / "constants.py").write_text(f"DT = {dt}")
+        path = edited(
+            "mrac", tmp_path / str(dt), ("import sympy", "import constants, sympy"), ("0.001", "constants.DT")
+        )
+        assert ag.load(path).dt == dt
+
+
+def test_build_finishes_when_nobody_reads_its_output(tmp_path):
+    build = subprocess.Popen(
+        [sys.executable, "-m", "adaptgen", "build", "mrac", "--out", tmp_path], stdout=subprocess.PIPE
+    )
+    build.stdout.close()
+    assert (build.wait(), (tmp_path / "mrac.png").exists()) == (0, True)
+
+
+def test_names_stay_apart_in_latex():
+    m = ag.Model("names", dt=1)
+    m.output("y", m.input("θ") * m.input("theta") * m.input(r"\hat{\theta}_1"))
+    assert r"y = \hat{\theta}_{1} \theta \theta_{2}" in str(ag.derive(m, latex=True))
+
+
 def test_help_imports_nothing_heavy():
-    script = "import sys, adaptgen.cli.main; print(*{'numpy', 'sympy', 'rich', 'jinja2'} & set(sys.modules))"
+    script = "import sys, adaptgen.cli.main; print(*{'numpy', 'sympy', 'casadi', 'jinja2'} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", script], text=True).strip() == ""
     assert all(name in command("--help").stdout for name in ("build", "derive", "verify", "generate", "simulate"))
 

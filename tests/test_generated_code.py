@@ -98,6 +98,29 @@ def test_gcc_vectorises_the_cosine_without_masks_or_pragmas(tmp_path, model, pre
     assert re.search(rf":{loop + 1}:\d+: optimized: loop vectorized".encode(), report)
 
 
+@pytest.mark.parametrize(
+    ("term", "status"),
+    [
+        (lambda h, r: h * (r + 1) / abs(r + 1), 0),
+        (lambda h, r: sp.Piecewise((h + sp.log(r), r > 0), (0, True)), 0),
+        (lambda h, r: sp.Piecewise((h + sp.log(r), r < 0), (0, True)), 2),
+        (lambda h, r: h / (r + 1), 2),
+        (lambda h, r: sp.tanh(h * sp.sqrt(r)) / (1 + h**2), 2),
+    ],
+)
+def test_weights_move_exactly_when_the_sample_is_accepted(tmp_path, term, status):
+    m = ag.Model("guarded", dt=0.01)
+    x, u, r = m.state("x"), m.control("u"), m.input("r")
+    h = m.unknown_function("h", x)
+    h_hat = m.estimate("h_hat", of=h, features=ag.Fourier(10))
+    m.ode(x, u + h)
+    m.feedback(u, -x - h_hat)
+    m.output("y", term(h_hat, r))
+    m.adapt(h_hat, ag.Lyapunov(x**2, error=x))
+    c = numpy_controller(m, tmp_path)
+    assert (c.step(x=1, r=-1).status, c.estimates.h_hat.any()) == (status, status == 0)
+
+
 def test_numpy_keeps_no_array_that_its_caller_holds(tmp_path):
     m = ag.Model("echo", dt=1)
     m.output("y", m.input("x", 2))

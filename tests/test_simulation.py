@@ -86,6 +86,21 @@ def test_internal_states_follow_their_closed_forms(backend):
     )
 
 
+def test_a_predictor_sees_its_own_error_move_within_a_sample():
+    m = ag.Model("predictor", dt=0.01)
+    x, guess, rate = m.state("x", initial=1), m.internal("guess"), m.estimate("rate")
+    m.ode([x, guess], [m.unknown("drift", true=0), rate - m.tunable("k", 50) * (guess - x)])
+    m.adapt(rate, ag.Lyapunov((guess - x) ** 2, error=guess - x), geometry=ag.Gain(1e-9))
+    assert ag.simulate(m, seconds=0.01).final["guess"] == pytest.approx(1 - np.exp(-0.5), abs=3e-4)
+
+
+def test_forcing_faster_than_the_samples_is_not_aliased():
+    m, x, *_ = lag()
+    m.scenario("shaken", seconds=1, odes={x: sp.cos(2 * sp.pi * 201.3 * m.t)})
+    run = ag.simulate(m)
+    assert run["x"] == pytest.approx(np.sin(2 * np.pi * 201.3 * run.time) / (2 * np.pi * 201.3), abs=1e-8)
+
+
 def test_derivatives_of_an_input_are_simulated():
     m = ag.Model("slopes", dt=0.1)
     m.output("y", m.d(m.input("r", simulated=sp.sin(2 * m.t), derivatives=2), 2))

@@ -82,7 +82,10 @@ def sine_series(precision: Precision) -> list[float]:
     """
     with mpmath.workdps(40):
         terms = 5 if precision is Precision.FLOAT32 else 9
-        series = mpmath.chebyfit(lambda z: 2 * mpmath.pi * mpmath.sincpi(2 * mpmath.sqrt(z)), [0, 1 / 16], terms)
+        # Interpolating at Chebyshev points is within a small factor of the best fit.
+        points = [(1 + mpmath.cospi(mpmath.mpf(2 * k + 1) / (2 * terms))) / 32 for k in range(terms)]
+        powers = mpmath.matrix([[z**power for power in reversed(range(terms))] for z in points])
+        series = mpmath.lu_solve(powers, [2 * mpmath.pi * mpmath.sincpi(2 * mpmath.sqrt(z)) for z in points])
         return [float(coefficient) for coefficient in series]
 
 

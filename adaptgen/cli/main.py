@@ -67,8 +67,8 @@ def build(
     with terminal.ProgressBar("Deriving") as bar:
         result = adaptgen.build(model, out, precision, allow_refuted, bar.advance, bar.show)
     simulation = result.simulation
-    typer.echo("\n" + (simulation_table(simulation) if simulation else "Not simulated: the model has no scenario."))
-    typer.echo("\nWrote\n" + "\n".join(f"  {path}" for path in result.files))
+    terminal.say("\n" + (simulation_table(simulation) if simulation else "Not simulated: the model has no scenario."))
+    terminal.say("\nWrote\n" + "\n".join(f"  {path}" for path in result.files))
     raise typer.Exit(1 if simulation and simulation.divergence else 0)
 
 
@@ -79,7 +79,7 @@ def derive(model: Model, latex: Annotated[bool, typer.Option("--latex", help="Pr
 
     with terminal.ProgressBar("Deriving"):
         derivation = str(adaptgen.derive(model, latex))
-    typer.echo(derivation)
+    terminal.say(derivation)
 
 
 @app.command()
@@ -114,7 +114,7 @@ def generate(
     if json:
         terminal.show_json(result.to_json())
     else:
-        typer.echo("\n".join(f"{'Current:' if check else 'Wrote'} {path}" for path in result.files))
+        terminal.say("\n".join(f"{'Current:' if check else 'Wrote'} {path}" for path in result.files))
 
 
 @app.command()
@@ -137,7 +137,7 @@ def simulate(
     if json:
         terminal.show_json(result.to_json())
     else:
-        typer.echo("\n".join([simulation_table(result), *(f"Wrote {path}" for path in (out, plot) if path)]))
+        terminal.say("\n".join([simulation_table(result), *(f"Wrote {path}" for path in (out, plot) if path)]))
     raise typer.Exit(1 if result.divergence else 0)
 
 

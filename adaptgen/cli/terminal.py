@@ -1,6 +1,8 @@
 """Terminal output. Results go to standard output, and progress and errors to standard error."""
 
 import json
+import os
+import sys
 import threading
 from typing import Any, Self
 
@@ -16,17 +18,25 @@ _COLOURS = {Verdict.PROVED: "green", Verdict.REFUTED: "red"}
 _QUIET_SECONDS = 0.5
 
 
+def say(text: str) -> None:
+    """Prints a result. A reader that has gone, as `head` does, neither stops the work nor changes its status."""
+    try:
+        typer.echo(text)
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+
+
 def show_json(content: Any) -> None:
-    typer.echo(json.dumps(content, indent=2))
+    say(json.dumps(content, indent=2))
 
 
 def show(stage: DerivationText | Verification) -> None:
     if isinstance(stage, DerivationText):
-        typer.echo(f"{stage}\n")
+        say(f"{stage}\n")
         return
-    typer.echo("Claims" if stage.claims else "No claims: the model has no Lyapunov function.")
+    say("Claims" if stage.claims else "No claims: the model has no Lyapunov function.")
     for verdict, text in claim_lines(stage):
-        typer.echo(f"  {typer.style(f'{verdict:10}', fg=_COLOURS.get(verdict, 'yellow'))} {text}")
+        say(f"  {typer.style(f'{verdict:10}', fg=_COLOURS.get(verdict, 'yellow'))} {text}")
 
 
 class ProgressBar:

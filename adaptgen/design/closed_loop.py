@@ -4,13 +4,14 @@ The plant is always in float64. Numbers that a scenario may set are arguments, s
 new program.
 """
 
+import math
 from dataclasses import dataclass
 
 import numpy as np
 import sympy as sp
 from numpy.typing import NDArray
 
-from adaptgen.algebra.calculus import SWITCHES, total_derivative
+from adaptgen.algebra.calculus import SWITCHES, partial_derivative, total_derivative
 from adaptgen.algebra.exact import Cells, cells_of, map_cells, nodes, symbols_in
 from adaptgen.algebra.symbols import TIME
 from adaptgen.design.design import Design
@@ -39,6 +40,7 @@ from adaptgen.scalar.lowering import Lowering
 _MOST_SUBSTEPS = 1024
 # Halving the step at a switch, such as dry friction, gains little and could go on at every sample.
 _MOST_SUBSTEPS_IF_SWITCHED = 16
+_RADIANS_PER_SUBSTEP = 0.25
 _LOG_NUMBERS = 2**19
 _LOGGED = (Role.STATE, Role.INPUT, Role.CONTROL, Role.INTERNAL, Role.ESTIMATE, Role.OUTPUT, Role.UNKNOWN_FUNCTION)
 
@@ -225,4 +227,13 @@ class _LoopWriter:
             )
 
         self.builder.comment("Integrate the plant over one sample, with the control held.")
-        return integrate(self.builder, plant, Number(self.model.dt), rate, substeps, most)
+        least = min(self._substeps_for_forcing(), _MOST_SUBSTEPS)
+        return integrate(self.builder, plant, Number(self.model.dt), rate, substeps, least, max(least, most))
+
+    def _substeps_for_forcing(self) -> int:
+        """The error estimate compares slopes at one instant, so it cannot see a fast sine of time."""
+        values = {symbol: self.values[symbol] for symbol in [*self.constants, *self.model.symbols(Role.TUNABLE)]}
+        waves = (node for node in nodes(*self.rates.values()) if isinstance(node, sp.sin | sp.cos))
+        frequencies = (partial_derivative(wave.args[0], TIME).xreplace(values) for wave in waves)
+        radians = max((abs(float(each * self.model.dt)) for each in frequencies if each.is_number), default=0)
+        return 1 << max(math.ceil(radians / _RADIANS_PER_SUBSTEP) - 1, 0).bit_length()

@@ -63,7 +63,8 @@ def derive_controller(system: System, names: Namespace) -> Controller:
         {each: _bank_arguments(system, each) for each in system.model.declared(Role.ESTIMATE) if each.features},
         shortened(feedback),
         shortened(system.outputs),
-        [replace(group, rates=shortened(group.rates)) for group in internal_groups(system)],
+        # Runge-Kutta stages move the state, and the error would stay as it was at the sample.
+        [g if g.matrix is None else replace(g, rates=shortened(g.rates)) for g in internal_groups(system)],
     )
 
 

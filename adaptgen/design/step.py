@@ -1,15 +1,14 @@
 """The step as an array program: check the sample, learn, compute the control, and only then store."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
-import sympy as sp
 
 from adaptgen.algebra.exact import Cells, cells_of, map_cells, symbols_in
 from adaptgen.algebra.symbols import TIME
 from adaptgen.algebra.text import equation_lines, text
 from adaptgen.design.controller import Controller
+from adaptgen.design.hazards import hazards
 from adaptgen.design.speed_gradient import Derivation
 from adaptgen.model.declarations import Adaptation, Declaration, Role
 from adaptgen.program.builder import Builder
@@ -181,8 +180,9 @@ class _StepWriter:
         builder.comment("Weights are updated in place, so whatever could reject this sample is checked first.")
         checked = list(self.pending.values())
         tests = [Apply("isfinite", value) for value in checked]
-        if hazards := list(dict.fromkeys(self._hazards(*self.controller.after_learning()))):
-            tests += [Apply("isfinite", lowering.lower("term", cells_of(hazard))) for hazard in hazards]
+        later = {symbol for each in self.results for symbol in each.symbols.flat}
+        for hazard in dict.fromkeys(hazards(self.controller.after_learning(), later)):
+            tests.append(Apply("isfinite", lowering.lower("term", cells_of(hazard))))
         largest = builder.table("largest_increment", np.array(_LARGEST_INCREMENT), note="so that no weight overflows")
         passes = []
         for estimate, cells in self.controller.bank_arguments.items():
@@ -209,16 +209,6 @@ class _StepWriter:
             self._set_result(estimate, bank.scale * builder.let(f"{name}_sum", bank.apply(weights, activations)))
         return checked
 
-    def _hazards(self, *expressions: sp.Expr) -> Iterator[sp.Expr]:
-        """The parts, such as a root or a quotient, that can be NaN or infinite whatever the banks give."""
-        for node in expressions:
-            early = not any(self.model.owner.get(symbol) in self.results for symbol in symbols_in(node))
-            parts = sp.Mul.make_args(node)
-            if early and not node.is_number and any(map(_can_fail, parts)):
-                yield node.as_coeff_Mul()[1]
-            elif not isinstance(node, sp.Piecewise):
-                yield from self._hazards(*node.args)
-
     def _set_result(self, each: Declaration, value: Expr) -> None:
         local = self.pending[self.results[each]] = self._result(each, Scope.LOCAL)
         self.builder.assign(local, value)
@@ -240,9 +230,3 @@ class _StepWriter:
             advanced = group.advance(self.lowering, self.fields, self.model.dt, self.dt, time)
             for member, value in zip(group.members, advanced, strict=True):
                 self.pending[self.fields[member]] = self.builder.let(f"{self.identifiers[member.name]}_next", value)
-
-
-def _can_fail(node: sp.Expr) -> bool:
-    if node.is_Pow:
-        return not (node.is_number or (node.exp.is_Integer and node.exp > 0))
-    return isinstance(node, (sp.log, sp.exp, sp.sinh, sp.cosh, sp.asin, sp.acos, sp.acosh, sp.atanh, sp.Piecewise))

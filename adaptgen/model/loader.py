@@ -48,6 +48,7 @@ def _run(path: str) -> dict[str, object]:
     # Last on the path, so that helpers beside the model are found but hide no library.
     folder = os.path.dirname(os.path.abspath(path))
     sys.path.append(folder)
+    imported = set(sys.modules)
     try:
         # Standard output belongs to the command, whose JSON a stray print would spoil.
         with contextlib.redirect_stdout(sys.stderr):
@@ -63,6 +64,20 @@ def _run(path: str) -> dict[str, object]:
     finally:
         if folder in sys.path:
             sys.path.remove(folder)
+        _forget_helpers(sys.modules.keys() - imported, Path(folder))
+
+
+def _forget_helpers(modules: set[str], folder: Path) -> None:
+    """Another model may have a helper of the same name, and this one's may be edited."""
+    helpers = set()
+    for name in modules:
+        spec = getattr(sys.modules[name], "__spec__", None)
+        places = [spec.origin or "", *(spec.submodule_search_locations or ())] if spec and "." not in name else []
+        if any(Path(place).parent == folder for place in places):
+            helpers.add(name)
+    for name in modules:
+        if name.partition(".")[0] in helpers:
+            del sys.modules[name]
 
 
 def _remedy(error: BaseException) -> str:

@@ -7,6 +7,7 @@ import numpy as np
 import sympy as sp
 from sympy.core.function import AppliedUndef
 from sympy.functions.elementary.piecewise import ExprCondPair
+from sympy.logic.boolalg import BooleanFunction
 
 from adaptgen import limits
 from adaptgen.algebra.exact import Cells, nodes, read_cells, read_count
@@ -83,6 +84,15 @@ def require_supported(cells: Cells, what: str) -> None:
     for node in nodes(*cells.flat):
         if isinstance(node, sp.Piecewise) and node.args[-1].cond != sp.true:
             raise ModelError(f"a Piecewise in {what} does not cover every case", "end it with (value, True)")
+        if isinstance(node, ExprCondPair) and not isinstance(node.expr, sp.Expr):
+            raise ModelError(
+                f"a Piecewise in {what} has the condition {node.expr} as a value", "write (value, condition)"
+            )
+        tests = (
+            node.args[1:] if isinstance(node, ExprCondPair) else node.args if isinstance(node, BooleanFunction) else ()
+        )
+        for test in filter(lambda test: isinstance(test, sp.Expr), tests):
+            raise ModelError(f"{what} uses {test} as a condition", f"compare it with something, as in {test} > 0")
         known = node.func in BY_SYMPY_CLASS or isinstance(node, sp.Piecewise | ExprCondPair | sp.ITE)
         if node.args and not known and not node.is_number:
             if isinstance(node, sp.Derivative):

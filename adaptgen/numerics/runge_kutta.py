@@ -50,11 +50,12 @@ def runge_kutta(
     return state + step * (weights @ slopes), slopes
 
 
-def integrate(builder: Builder, state: View, duration: Expr, rate: Rate, substeps: View, most: int) -> View:
-    """Advances the state in equal substeps, doubling their number, up to `most`, until each is accurate.
+def integrate(builder: Builder, state: View, duration: Expr, rate: Rate, substeps: View, least: int, most: int) -> View:
+    """Advances the state in equal substeps, doubling their number from `least` to `most` until each is accurate.
 
     `substeps` carries that number from call to call. Returns the worst error, in units of the tolerance.
     """
+    builder.assign(substeps, Apply("max", substeps, Number(least)))
     trial, worst = builder.let("trial", state), builder.let("worst_error", ZERO)
     with builder.repeat("attempt", most.bit_length()):
         builder.assign(trial, state)
@@ -75,6 +76,6 @@ def integrate(builder: Builder, state: View, duration: Expr, rate: Rate, substep
         builder.assign(substeps, substeps * 2)
     builder.assign(state, trial)
     # Twice the step makes sixteen times the error.
-    with builder.when(Apply("and", Apply("lt", worst, Number(1 / 32)), Apply("gt", substeps, Number(1)))):
+    with builder.when(Apply("lt", worst, Number(1 / 32))):
         builder.assign(substeps, substeps / 2)
     return worst

@@ -35,8 +35,10 @@ _LIBRARY_NAME = re.compile(
     r"|(SIZE|PTRDIFF|WCHAR|WINT|SIG_ATOMIC|RAND)_(MAX|MIN|WIDTH)|(u?int\w+|size|wchar|char\d+)_t"
 )
 
-# A generated file of one of these names would hide something that generated code includes or imports.
-_MODULES = ("enum", "features", "math", "numpy", "stddef", "stdint", "string", "strings", "typing")
+# A generated file of one of these names would hide what generated code needs, or could not be imported.
+_MODULES = """
+    enum features math numpy stddef stdint string strings typing abc codecs gc io os re site stat sys time
+"""
 
 _ACCENTS = {"\u0307": "_dot", "\u0308": "_ddot", "\u0302": "_hat", "\u0303": "_tilde", "\u0304": "_bar", "'": "_prime"}
 _MAX_LENGTH = 48
@@ -58,7 +60,7 @@ def identifier(name: str) -> str:
 def module_name(name: str) -> str:
     """The name of a model's files, and the prefix of its C symbols."""
     name = identifier(name)
-    return f"{name.rstrip('_')}_model" if name.lower() in _MODULES or name.endswith("_") else name
+    return f"{name.rstrip('_')}_model" if name.lower() in _MODULES.split() or name.endswith("_") else name
 
 
 def interface_names(module: str) -> list[str]:

@@ -12,7 +12,7 @@ from adaptgen.algebra.text import SumOver, as_written, equations, is_long, text
 from adaptgen.design.design import Design
 from adaptgen.design.speed_gradient import Derivation
 from adaptgen.model.declarations import Declaration, Role
-from adaptgen.program.names import identifier
+from adaptgen.program.names import Namespace, identifier
 
 # How the left side of an equation is written, in text and in LaTeX.
 _VALUE = ("{}", "{}")
@@ -20,7 +20,6 @@ _RATE = ("d({})/dt", r"\frac{{d}}{{dt}}\,{}")
 _GRADIENT = ("g({})", r"g\left({}\right)")
 
 _LATEX_TEXT = {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}", "|": r"\textbar{}"}
-_LATEX_NAME = re.compile(r"\\(d+ot|hat|bar|tilde)\{\\?[A-Za-z]+\}")
 
 
 @dataclass
@@ -68,7 +67,7 @@ class DerivationText:
 
     def latex(self) -> str:
         """A fragment for a document that loads amsmath."""
-        printer = _Latex()
+        printer = _Latex(Namespace().declare(self.design.model.declarations))
         lines = []
         for section in _sections(self.design):
             lines.append(rf"\paragraph{{{_escaped(section.title)}}}")
@@ -166,14 +165,18 @@ def _escaped(words: str) -> str:
 
 
 class _Latex(LatexPrinter):
+    """Names are spelled as identifiers first, which keeps them apart and keeps users' text out of the markup."""
+
+    def __init__(self, identifiers: Mapping[str, str]) -> None:
+        super().__init__()
+        self.identifiers = identifiers
+
     def _print_Symbol(self, symbol: sp.Symbol, style: str = "plain") -> str:
-        name = re.sub(r"(\[\w+\])+$", "", symbol.name)
+        name = symbol.name if symbol.name in self.identifiers else re.sub(r"(\[\w+\])+$", "", symbol.name)
         indices = re.findall(r"\[(\w+)\]", symbol.name[len(name) :])
-        # Only an accent on a letter passes as LaTeX. Any other name is spelled in letters first.
-        if not _LATEX_NAME.fullmatch(name):
-            spelled = re.sub(r"_(hat|dot|ddot|bar|tilde)\b", r"\1", identifier(name).strip("_"))
-            name = super()._print_Symbol(sp.Symbol(spelled))
-            name = rf"\mathrm{{{name}}}" if re.fullmatch(r"[a-z]{3,}", name) else name
+        spelled = (self.identifiers.get(name) or identifier(name)).rstrip("_")
+        name = super()._print_Symbol(sp.Symbol(re.sub(r"_(hat|dot|ddot|bar|tilde)(?=_|$)", r"\1", spelled)))
+        name = rf"\mathrm{{{name}}}" if re.fullmatch(r"[a-z]{3,}", name) else name
         return f"{{{name}}}_{{{','.join(indices)}}}" if indices else name
 
     def _print_SumOver(self, node: SumOver) -> str:

@@ -129,7 +129,7 @@ def no_values_decrease(
     best = {
         s: sp.Rational(f"{value:.9g}") for s, value in zip(wanted, result.x[:-1] * units[-1] / units[:-1], strict=True)
     }
-    point = samples.point(usable[np.argmax(table @ [*result.x[:-1], 1] > result.fun / 2)])
+    point = samples.point(int(usable[np.argmax(table @ [*result.x[:-1], 1] > result.fun / 2)]))
     return point | best | plant if point and sign_at(expression, point | best) == 1 else None
 
 

@@ -30,7 +30,7 @@ def gain_claim(loop: Loop, groups: list[Storage]) -> Claim:
             definite = all(entry.is_positive for entry in gain)
         else:
             commutes = all(factors[i] == factors[j] for i, j in np.argwhere(gain != 0))
-            definite = commutes and (gain == gain.T).all() and lowest_direction(exact_matrix(gain))[0] == 1
+            definite = commutes and np.array_equal(gain, gain.T) and lowest_direction(exact_matrix(gain))[0] == 1
         if not definite:
             return Claim(
                 "gain", Verdict.UNDECIDED, "the gain, over its unknown factors, is not shown to be positive definite"
