@@ -75,12 +75,10 @@ def normal_form(
     where a denominator is identically zero.
     """
     # Reciprocals of sums are opaque at first. Most cancel as they are, and a common denominator is costly.
-    first = _Normaliser(bindings or {}, drop_rounding, expand_angles, reciprocals=set())
-    form = first.run(expression, errors)
-    present = compress(
-        form.generators, map(sum, zip(form.numerator.degrees(), form.denominator.degrees(), strict=True))
-    )
-    if form.is_zero or first.reciprocals is None or first.reciprocals.isdisjoint(present):
+    reciprocals: set[sp.Expr] = set()
+    form = _Normaliser(bindings or {}, drop_rounding, expand_angles, reciprocals).run(expression, errors)
+    degrees = map(max, form.numerator.degrees(), form.denominator.degrees())
+    if form.is_zero or reciprocals.isdisjoint(compress(form.generators, degrees)):
         return form
     second = _Normaliser({}, drop_rounding, expand_angles, reciprocals=None).run(form.expression(), errors)
     return replace(second, dropped=form.dropped + second.dropped)

@@ -113,12 +113,15 @@ class FusedLoops(Loops):
                     self._looped(layout, rows, list(run), sums)
         self._unrolling = False
         for total, partial in sums.items():
-            self.add(Assign(total, ZERO))
-            self.each(partial.shape, False, lambda at, t=total, p=partial: self._add_lane(t, p, at))  # type: ignore[misc]
+            self._add_up(total, partial)
         self._per_lane.clear()
 
-    def _add_lane(self, total: View, partial: View, at: Position) -> None:
-        self.block.append(Assign(View(total.variable, at[:-1]), View(partial.variable, at), accumulate=True))
+    def _add_up(self, total: View, partial: View) -> None:
+        def add_lane(at: Position) -> None:
+            self.block.append(Assign(View(total.variable, at[:-1]), View(partial.variable, at), accumulate=True))
+
+        self.add(Assign(total, ZERO))
+        self.each(partial.shape, False, add_lane)
 
     def _looped(self, layout: Layout, rows: nodes.Shape, statements: list[Assign], sums: dict[View, View]) -> None:
         def visit(row: Position) -> None:

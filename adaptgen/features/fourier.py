@@ -12,7 +12,7 @@ from adaptgen import limits
 from adaptgen.algebra.exact import cells_of, read_cells, read_count, read_number
 from adaptgen.errors import ModelError
 from adaptgen.program.builder import Builder
-from adaptgen.program.nodes import Apply, Axis, Expr, Span, View
+from adaptgen.program.nodes import Apply, Axis, Expr, View
 
 
 class Fourier:
@@ -90,5 +90,4 @@ class FourierBank:
         return weights @ activations
 
     def transpose_apply(self, signal: View, activations: View) -> Expr:
-        column = signal[Span(0, *signal.shape)][None] if signal.shape else signal  # type: ignore[arg-type]
-        return column * activations
+        return (signal.column if signal.shape else signal) * activations

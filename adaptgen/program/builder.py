@@ -39,8 +39,7 @@ class Builder:
         self._block.append(statement)
 
     def comment(self, *lines: str) -> None:
-        for position, line in enumerate(lines):
-            self.emit(nodes.Comment(line, starts_paragraph=position == 0))
+        self._block += map(nodes.Comment, lines)
 
     def constant(self, name: str, exact: NDArray[Any], note: str = "") -> View:
         """Exact numbers. Without a note, they are nameless coefficients that printers may write in place."""
@@ -84,7 +83,7 @@ class Builder:
             else:
                 rows = [part]
             for row in rows:
-                self.assign(section(target, start, row.shape), row)  # type: ignore[arg-type]
+                self.assign(_part(target, start, row.shape), row)
                 start += size_of(row.shape)
 
     def joined(self, name: str, parts: Sequence[Expr]) -> View:
@@ -143,12 +142,16 @@ def size_of(shape: Shape) -> int:
 
 def section(vector: View, start: int, shape: Shape) -> Expr:
     """The array of that shape which is stored in a vector from `start` on."""
-    if not shape:
-        return vector[start]
-    if len(shape) == 1:
-        return vector if shape == vector.shape else vector[Span(start, start + size_of(shape))]
+    if len(shape) < 2:
+        return _part(vector, start, shape)
     width = size_of(shape[1:])
     return Stack(*(section(vector, start + row * width, shape[1:]) for row in range(nodes.extent(shape[0]))))
+
+
+def _part(vector: View, start: int, shape: Shape) -> View:
+    if not shape:
+        return vector[start]
+    return vector if shape == vector.shape else vector[Span(start, start + size_of(shape))]
 
 
 def unpack(vector: View, shapes: Sequence[Shape]) -> list[Expr]:

@@ -192,6 +192,11 @@ class View(Expr):
     def reads(self) -> frozenset[Variable]:
         return frozenset({self.variable, *(i.variable for i in self.index if isinstance(i, Counter))})
 
+    @property
+    def column(self) -> View:
+        """A whole vector as a matrix of one column."""
+        return self[Span(0, extent(self.shape[0]))][None]
+
     def __getitem__(self, entry: Index) -> View:
         """Indexes the first axis that has not been indexed yet."""
         return View(self.variable, (*self.index, entry))
@@ -294,7 +299,6 @@ def every(test: Expr) -> Expr:
 @dataclass(frozen=True)
 class Comment:
     text: str
-    starts_paragraph: bool = True
 
 
 @dataclass(frozen=True)

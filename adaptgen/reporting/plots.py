@@ -61,6 +61,7 @@ def write_plot(design: Design, result: Simulation, path: Path) -> None:
         axes.margins(x=0)
         if result.divergence:
             axes.set_yscale("symlog")
+            axes.locator_params("y", numticks=6)
     column[-1].set_xlabel("time (s)")
     with replacing(path) as file, warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing")  # a name in a script that the font lacks

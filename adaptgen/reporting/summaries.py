@@ -48,11 +48,11 @@ def claim_lines(verification: Verification) -> Iterator[tuple[Verdict, str]]:
 
 
 def simulation_table(result: Simulation) -> str:
-    rows = [("", "final", "peak", "rms")]
+    rows: list[tuple[str, ...]] = [("", "final", "peak", "rms")]
     for name, final in result.final.items():
         columns = [np.asarray(table[name]) for table in (result.final, result.peak, result.rms)]
         indices = list(np.ndindex(np.shape(final)))
-        rows += [(element_name(name, at), *(f"{c[at]:.6g}" for c in columns)) for at in indices[:_ELEMENTS_SHOWN]]  # type: ignore[misc]
+        rows += [(element_name(name, at), *(f"{c[at]:.6g}" for c in columns)) for at in indices[:_ELEMENTS_SHOWN]]
         if len(indices) > _ELEMENTS_SHOWN:
             rows.append((f"({len(indices) - _ELEMENTS_SHOWN} more)", "", "", ""))
     width = max(len(row[0]) for row in rows)

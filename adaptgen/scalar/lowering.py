@@ -13,7 +13,20 @@ import sympy as sp
 
 from adaptgen.algebra.exact import Cells, cells_of, map_cells, symbols_in
 from adaptgen.program.builder import Builder
-from adaptgen.program.nodes import ONE, Apply, Expr, Span, Stack, Variable, View, add, is_operation, multiply, signed
+from adaptgen.program.nodes import (
+    ONE,
+    Apply,
+    Expr,
+    Span,
+    Stack,
+    Variable,
+    View,
+    add,
+    extent,
+    is_operation,
+    multiply,
+    signed,
+)
 from adaptgen.program.operations import BY_SYMPY_CLASS, OPERATIONS
 
 _SHORTEST_DOT = 4  # a shorter sum reads better written out
@@ -74,8 +87,7 @@ class Lowering:
         if cells.ndim and _same_along(cells, 0):
             return self._array(cells[0, ...])
         if cells.ndim == 2 and _same_along(cells, 1):
-            column = self.builder.stored(f"{self._name}_column", self._array(cells[:, 0]))
-            return column[Span(0, len(cells))][None]
+            return self.builder.stored(f"{self._name}_column", self._array(cells[:, 0])).column
         if all(cell.is_number for cell in cells.flat):
             return self._numbers(cells)
         if any(cell.is_Add for cell in cells.flat):
@@ -122,7 +134,7 @@ class Lowering:
                 for index in np.ndindex(cells.shape)
             ):
                 spans = [Span(o, o + cells.shape[step[a]]) if a in step else o for a, o in enumerate(origin)]
-                while spans and spans[-1] == Span(0, variable.shape[len(spans) - 1]):  # type: ignore[arg-type]
+                while spans and spans[-1] == Span(0, extent(variable.shape[len(spans) - 1])):
                     spans.pop()
                 return View(variable, tuple(spans))
         return None
