@@ -1,6 +1,7 @@
 """What a design asserts, as plain data. This and the step's program are all that the verifier sees."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import sympy as sp
 
@@ -58,3 +59,8 @@ class Subject:
     """What the value of each unknown or learned function depends on."""
     ranges: dict[sp.Symbol, tuple[sp.Expr, sp.Expr]]
     arguments: list[LyapunovArgument]
+
+    @cached_property
+    def nominal(self) -> dict[sp.Symbol, sp.Expr]:
+        """The declared value of each tunable, and the true value of each unknown that has one."""
+        return self.tunables | {symbol: value for symbol, value in self.unknowns.items() if value is not None}

@@ -4,10 +4,14 @@ from collections.abc import Callable
 
 import sympy as sp
 
-from adaptgen.algebra.exact import exact
+from adaptgen.algebra.exact import exact, nodes
 
-STEP_FUNCTIONS = (sp.sign, sp.Heaviside, sp.floor, sp.ceiling)
-SWITCHES = (*STEP_FUNCTIONS, sp.Piecewise)
+_STEP_FUNCTIONS = (sp.sign, sp.Heaviside, sp.floor, sp.ceiling)
+
+
+def switches(*expressions: sp.Expr) -> list[sp.Expr]:
+    """The parts that can jump, which no derivative here accounts for."""
+    return [node for node in nodes(*expressions) if isinstance(node, (*_STEP_FUNCTIONS, sp.Piecewise))]
 
 
 def total_derivative(expression: sp.Expr, rate_of: Callable[[sp.Symbol], sp.Expr]) -> sp.Expr:
@@ -22,7 +26,7 @@ def total_derivative(expression: sp.Expr, rate_of: Callable[[sp.Symbol], sp.Expr
     def compute(node: sp.Expr) -> sp.Expr:
         if node.is_Symbol:
             return rate_of(node)
-        if not node.args or isinstance(node, STEP_FUNCTIONS):
+        if not node.args or isinstance(node, _STEP_FUNCTIONS):
             return sp.S.Zero
         if isinstance(node, sp.Piecewise):
             return sp.Piecewise(*((rate(value), condition) for value, condition in node.args))

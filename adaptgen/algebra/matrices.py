@@ -83,7 +83,7 @@ def lyapunov_matrix(A: Any, Q: Any = None) -> sp.Matrix:
     numeric = all(cell.is_number for cell in (*dynamics.flat, *weight.flat))
     solution = _solve_numbers(dynamics, weight) if numeric else None
     if solution is None and (size <= _LARGEST_EXACT or not numeric):
-        solution = _solve_exactly(dynamics, weight)
+        solution = _solve_exactly(dynamics, weight, numeric)
     if solution is None:
         raise ModelError(
             "AᵀP + PA = −Q has no unique solution, because two eigenvalues of A add up to zero or nearly so",
@@ -116,7 +116,7 @@ def _solve_numbers(dynamics: Cells, weight: Cells) -> sp.Matrix | None:
     return sp.Matrix(rounded) if accurate else None
 
 
-def _solve_exactly(dynamics: Cells, weight: Cells) -> sp.Matrix | None:
+def _solve_exactly(dynamics: Cells, weight: Cells, numeric: bool) -> sp.Matrix | None:
     """One linear equation for each entry on or above the diagonal."""
     size = len(dynamics)
     entries = list(combinations_with_replacement(range(size), 2))
@@ -127,7 +127,7 @@ def _solve_exactly(dynamics: Cells, weight: Cells) -> sp.Matrix | None:
             system[row, place[k, j]] += dynamics[k, i]
             system[row, place[i, k]] += dynamics[k, j]
     right = cells_of([[-weight[entry]] for entry in entries])
-    if all(cell.is_number for cell in (*dynamics.flat, *weight.flat)):
+    if numeric:
         try:
             values = list(map(from_flint, exact_matrix(system).solve(exact_matrix(right)).entries()))
         except ZeroDivisionError:

@@ -192,11 +192,10 @@ def _braced(items: list[Any], depth: int) -> list[str]:
     inner = INDENT * (depth + 1)
     lines = []
     if isinstance(items[0], str):
-        numbers = items
-        per_line = max(1, (WIDTH - len(inner)) // (max(map(len, numbers)) + 2))
-        if len(numbers) <= 8 and len(inner + ", ".join(numbers)) < WIDTH:
-            return ["{" + ", ".join(numbers) + "}"]
-        lines = [inner + ", ".join(numbers[i : i + per_line]) + "," for i in range(0, len(numbers), per_line)]
+        per_line = max(1, (WIDTH - len(inner)) // (max(map(len, items)) + 2))
+        if len(items) <= 8 and len(inner + ", ".join(items)) < WIDTH:
+            return ["{" + ", ".join(items) + "}"]
+        lines = [inner + ", ".join(items[i : i + per_line]) + "," for i in range(0, len(items), per_line)]
     else:
         for item in items:
             first, *others = _braced(item, depth + 1)

@@ -1,7 +1,6 @@
 """The numpy printer: the program almost line for line, in whole-array operations."""
 
 from collections.abc import Iterator, Sequence
-from itertools import accumulate
 
 import numpy as np
 
@@ -12,6 +11,7 @@ from adaptgen.backends.printer import (
     Precision,
     Printed,
     Printer,
+    bracket_depths,
     comment_text,
     decimals,
     fill,
@@ -211,8 +211,7 @@ def _bracketed(code: str) -> tuple[str, str, str]:
     """Code split at brackets that enclose all of it, which are added if it has none."""
     for opening, closing in (("np.array([", "], REAL)"), ("not (", ")")):
         inner = code[len(opening) : -len(closing)]
-        depths = accumulate((character in "([") - (character in ")]") for character in inner)
-        if code.startswith(opening) and code.endswith(closing) and min(depths) >= 0:
+        if code.startswith(opening) and code.endswith(closing) and min(bracket_depths(inner)) >= 0:
             return opening, inner, closing
     return "(", code, ")"
 

@@ -61,9 +61,14 @@ def fill(text: str, width: int) -> list[str]:
     return [comment_text(line) for line in lines] or [""]
 
 
+def bracket_depths(code: str) -> list[int]:
+    """How many brackets are open after each character."""
+    return list(accumulate((character in "([") - (character in ")]") for character in code))
+
+
 def wrap(code: str, width: int) -> list[str]:
     """Breaks code before a weak operator or after a comma, as far outside brackets as it can."""
-    depths = list(accumulate((character in "([") - (character in ")]") for character in code))
+    depths = bracket_depths(code)
     breaks = [found.start() for found in re.finditer(r" (?=(?:[-+?:]|&&|\|\||and|or|if|else) )|(?<=,) ", code)]
     lines, start = [], 0
     while len(code) - start > width and (first := bisect(breaks, start + width // 3)) < len(breaks):

@@ -11,7 +11,7 @@ import numpy as np
 import sympy as sp
 from numpy.typing import NDArray
 
-from adaptgen.algebra.calculus import SWITCHES, partial_derivative, total_derivative
+from adaptgen.algebra.calculus import partial_derivative, switches, total_derivative
 from adaptgen.algebra.exact import Cells, cells_of, map_cells, nodes, symbols_in
 from adaptgen.algebra.symbols import TIME
 from adaptgen.design.design import Design
@@ -146,10 +146,7 @@ class _LoopWriter:
         )
         # Row k is the control that was applied up to sample k.
         applied = argument("applied", rows + 1 + self.scenario.delay, len(self.model.symbols(Role.CONTROL)))
-        switched = any(
-            isinstance(node, SWITCHES) and not self.rates.keys().isdisjoint(symbols_in(node))
-            for node in nodes(*self.rates.values())
-        )
+        switched = not self.rates.keys().isdisjoint(symbols_in(*switches(*self.rates.values())))
         with builder.function("run", [count, bound, times, settings, noises, plant, substeps, applied, log]):
             self.lowering.bind(cells_of(settable[: len(self.constants)]), settings)
             with builder.repeat("k", count) as k:

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 import sympy as sp
 
-from adaptgen.algebra.calculus import SWITCHES
-from adaptgen.algebra.exact import Cells, cells_of, nodes, symbols_in
+from adaptgen.algebra.calculus import switches
+from adaptgen.algebra.exact import Cells, cells_of, symbols_in
 from adaptgen.algebra.symbols import symbol_array
 from adaptgen.design.system import System
 from adaptgen.model.declarations import Declaration, Role
@@ -41,8 +41,7 @@ def with_regressors(system: System, names: Namespace) -> tuple[dict[sp.Symbol, s
         entries = [entry for row in rows.values() for entry in row.values()]
         linear = not any(s in system.estimates or s in system.model.open_rates for s in symbols_in(*entries))
         # A step has no slope, so sign(estimate) would pass for a constant.
-        switches = [node for node in nodes(*feedback.values()) if isinstance(node, SWITCHES)]
-        stepwise = not set(symbols_in(*switches)).isdisjoint(estimate.symbols.flat)
+        stepwise = not set(symbols_in(*switches(*feedback.values()))).isdisjoint(estimate.symbols.flat)
         if not linear or stepwise or all(entry.as_coeff_Mul()[1].is_Atom for entry in entries):
             continue
         name = "regressor" if len(arrays) == 1 else f"{estimate.name}_regressor"

@@ -8,8 +8,8 @@ import numpy as np
 import sympy as sp
 from numpy.typing import NDArray
 
-from adaptgen.algebra.calculus import SWITCHES
-from adaptgen.algebra.exact import Cells, cells_of, map_cells, nodes, symbols_in
+from adaptgen.algebra.calculus import switches
+from adaptgen.algebra.exact import Cells, cells_of, map_cells, symbols_in
 from adaptgen.algebra.matrices import connected
 from adaptgen.algebra.symbols import TIME
 from adaptgen.design.system import System
@@ -98,7 +98,7 @@ def internal_groups(system: System) -> list[InternalGroup]:
         rates = {symbol: system.dynamics[symbol] for member in members for symbol in member.symbols.flat}
         rows = jacobian(list(rates.values()), list(rates))
         matrix = cells_of([[row.get(symbol, sp.S.Zero) for symbol in rates] for row in rows])
-        switched = symbols_in(*(node for node in nodes(*rates.values()) if isinstance(node, SWITCHES)))
+        switched = symbols_in(*switches(*rates.values()))
         linear = all(entry.is_number for entry in matrix.flat) and rates.keys().isdisjoint(switched)
         poles = _poles_per_sample(system.model, matrix)
         substeps = 1 if linear else max(1, math.ceil(np.abs(poles).max() / _FASTEST_POLE))

@@ -31,7 +31,6 @@ class Proof:
 def prove_definite(loop: Loop, expression: sp.Expr, *values: Values) -> Proof:
     """The strongest proof that can be found, with the fewest conditions."""
     subject = loop.subject
-    true = {symbol: value for symbol, value in subject.unknowns.items() if value is not None}
     cleaned = loop.form(expression, *values, drop_rounding=True)
     forms = [(cleaned.expression(), cleaned.dropped)]
     # A term that is linear in the errors spoils any exact proof, so there is no point in trying.
@@ -39,11 +38,11 @@ def prove_definite(loop: Loop, expression: sp.Expr, *values: Values) -> Proof:
         forms.insert(0, (loop.form(expression, *values).expression(), ()))
     present = symbols_in(forms[-1][0])
     choices = dict.fromkeys(
-        tuple(s for s in present if s in table) for table in ({}, subject.tunables, subject.tunables | true)
+        tuple(s for s in present if s in table) for table in ({}, subject.tunables, subject.nominal)
     )
     best = Proof(Positivity.UNPROVED, forms[-1][0], {}, forms[-1][1])
     for choice in choices:
-        fixed = {symbol: (subject.tunables | true)[symbol] for symbol in choice}
+        fixed = {symbol: subject.nominal[symbol] for symbol in choice}
         for candidate, dropped in forms:
             strength = positivity(candidate.xreplace(fixed), loop.errors, subject.ranges)
             if not loop.coordinates.complete and strength is Positivity.DEFINITE:

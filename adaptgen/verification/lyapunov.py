@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 import numpy as np
 import sympy as sp
 
-from adaptgen.algebra.calculus import SWITCHES
+from adaptgen.algebra.calculus import switches
 from adaptgen.algebra.exact import nodes, symbols_in
 from adaptgen.algebra.normal_form import TooLargeError
 from adaptgen.algebra.signs import Positivity, sign_of
@@ -160,7 +160,7 @@ class LyapunovCheck:
             return unsolved
         # A switching term can hold an error at zero against what is left over. A continuous one cannot.
         all_declared = len(self.declared) == len(self.estimates)
-        switched = any(isinstance(node, SWITCHES) for node in nodes(*(proof.expression for proof in self.proofs)))
+        switched = switches(*(proof.expression for proof in self.proofs))
         if decrease.verdict is not Verdict.REFUTED and (switched or not all_declared):
             return unsolved
         subject = "the declared ideal values do not" if all_declared else "no ideal values"
@@ -180,7 +180,7 @@ class LyapunovCheck:
         if held := self.loop.held_inputs:
             detail = f"{', '.join(map(str, held[:6]))} in Q is constant; if not, declare derivatives= and use them"
             yield Claim("constant_inputs", Verdict.ASSUMED, detail)
-        if any(isinstance(node, SWITCHES) for node in nodes(self.function, *self.argument.errors.values())):
+        if switches(self.function, *self.argument.errors.values()):
             yield Claim("continuity", Verdict.ASSUMED, "Q does not jump where its pieces, or those of the error, meet")
         involved = symbols_in(*(proof.expression for proof in self.proofs))
         if not all(proof.definite for proof in self.proofs):

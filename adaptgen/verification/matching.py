@@ -62,11 +62,12 @@ def completions(loop: Loop, function: sp.Expr, found: Match, initial: Values) ->
     nudges = {control: Auxiliary(f"change of {control.name}", real=True) for control in controls}
     nudged = {control: loop.bindings[control] + nudge for control, nudge in nudges.items()}
     rates = [loop.form(loop.rate(e), found.ideal, nudged, drop_rounding=True) for e in loop.errors]
-    gains = [[partial_derivative(rate.expression(), nudge) for nudge in nudges.values()] for rate in rates]
+    expressions = [rate.expression() for rate in rates]
+    gains = [[partial_derivative(rate, nudge) for nudge in nudges.values()] for rate in expressions]
     # An unknown that scales the control, or divides, is put at plus or minus one and not at zero.
     scaling = set(symbols_in(function, *(r.to_sympy(r.denominator) for r in rates), *(g for row in gains for g in row)))
     plain = {s: sp.Integer(s in scaling and (sign_of(s, loop.subject.ranges) or 1)) for s in loop.subject.unknowns}
-    actual = sp.Matrix([rate.expression() for rate in rates]).xreplace(dict.fromkeys(nudges.values(), sp.S.Zero))
+    actual = sp.Matrix(expressions).xreplace(dict.fromkeys(nudges.values(), sp.S.Zero))
     nominal = actual.xreplace(plain | start)
     gain = sp.Matrix(gains).xreplace(plain | start) if controls else sp.eye(len(rates))
     push = gain * (gain.T * sp.Matrix([partial_derivative(function, e).xreplace(plain) for e in loop.errors]))

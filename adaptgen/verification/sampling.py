@@ -54,8 +54,7 @@ class Samples:
         """A sample in exact numbers, with other errors if given. None if that leaves the ranges."""
         subject, replaced = self.loop.subject, self.loop.coordinates.replaced
         point = {symbol: sp.Rational(repr(float(column[index]))) for symbol, column in self.columns.items()}
-        known = subject.tunables | {s: value for s, value in subject.unknowns.items() if value is not None}
-        point |= {s: value for s, value in known.items() if s in point and float(value) == float(point[s])}
+        point |= {s: value for s, value in subject.nominal.items() if s in point and float(value) == float(point[s])}
         point |= zip(self.loop.errors, errors, strict=True) if errors else ()
         point |= {state: value.xreplace(point) for state, value in replaced.items()}
         ranged = ((point[state], *subject.ranges[state]) for state in replaced if state in subject.ranges)
@@ -82,7 +81,7 @@ class Samples:
     def _draw(self, symbol: sp.Symbol) -> Array:
         subject, random = self.loop.subject, self._random
         lower, upper = map(float, subject.ranges.get(symbol, (-sp.oo, sp.oo)))
-        nominal = subject.tunables.get(symbol, subject.unknowns.get(symbol))
+        nominal = subject.nominal.get(symbol)
         if nominal is not None and symbol not in subject.ranges and symbol not in self.loop.claimed:
             return np.full(POINTS, float(nominal))
         # Early points are of everyday size, so that a counterexample is easy to read if one can be.

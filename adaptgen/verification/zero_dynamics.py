@@ -69,8 +69,7 @@ def _judge(loop: Loop, name: str, rates: dict[sp.Symbol, sp.Expr], ideal: Values
     # Estimates need not reach their ideal values, so those can show a failure but never a success.
     learning = not ideal.keys().isdisjoint(symbols_in(*slopes.flat))
     slopes = map_cells(lambda slope: loop.form(slope, ideal).expression(), slopes) if learning else slopes
-    known = subject.tunables | subject.unknowns
-    fixed = {symbol: known[symbol] for symbol in symbols_in(*slopes.flat) if known.get(symbol) is not None}
+    fixed = {symbol: subject.nominal[symbol] for symbol in symbols_in(*slopes.flat) if symbol in subject.nominal}
     matrix, where = map_cells(lambda slope: slope.xreplace(fixed), slopes), f" at {listed(fixed)}" * bool(fixed)
     # Without a control the plant is someone else's to stabilise, through an input.
     driven = not {*loop.law.results, *loop.estimates}.isdisjoint(symbols_in(*subject.plant.values()))
