@@ -174,7 +174,7 @@ def test_names_stay_apart_in_latex():
 
 
 def test_help_imports_nothing_heavy():
-    script = "import sys, adaptgen.cli.main; print(*{'numpy', 'sympy', 'casadi', 'jinja2'} & set(sys.modules))"
+    script = "import sys, adaptgen.cli.main; print(*{'numpy', 'sympy', 'casadi', 'rich', 'jinja2'} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", script], text=True).strip() == ""
     assert all(name in command("--help").stdout for name in ("build", "derive", "verify", "generate", "simulate"))
 
