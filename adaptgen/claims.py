@@ -6,7 +6,8 @@ from functools import cached_property
 import sympy as sp
 
 from adaptgen.algebra.exact import Cells
-from adaptgen.program.nodes import Program, Variable
+from adaptgen.program.nodes import Variable
+from adaptgen.program.statements import Program
 
 
 @dataclass(frozen=True)

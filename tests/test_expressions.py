@@ -11,7 +11,8 @@ import adaptgen as ag
 from adaptgen.algebra.calculus import total_derivative
 from adaptgen.program.builder import Builder
 from adaptgen.program.names import Namespace
-from adaptgen.program.nodes import Assign, ProgramError
+from adaptgen.program.nodes import ProgramError
+from adaptgen.program.statements import Assign
 from adaptgen.scalar.jacobian import jacobian
 
 UNARY = [

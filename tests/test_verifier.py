@@ -16,7 +16,8 @@ from adaptgen.algebra.matrices import lowest_direction
 from adaptgen.algebra.normal_form import normal_form
 from adaptgen.algebra.signs import Positivity, positivity
 from adaptgen.design.design import design
-from adaptgen.program.nodes import Apply, Assign, Number
+from adaptgen.program.nodes import Apply, Number
+from adaptgen.program.statements import Assign
 from adaptgen.verification.verifier import verify_subject
 
 WRONG_BASIS = ("- W_hat.dot(basis)", "- W_hat.dot(basis.subs(phi**3, phi**2))")

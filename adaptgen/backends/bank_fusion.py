@@ -14,20 +14,8 @@ import numpy as np
 from adaptgen.backends.loops import Loops, Position
 from adaptgen.program import nodes
 from adaptgen.program.names import Namespace
-from adaptgen.program.nodes import (
-    ZERO,
-    Assign,
-    Axis,
-    Counter,
-    Dot,
-    Expr,
-    Kind,
-    Program,
-    Scope,
-    Statement,
-    Variable,
-    View,
-)
+from adaptgen.program.nodes import ZERO, Axis, Counter, Dot, Expr, Kind, Scope, Variable, View
+from adaptgen.program.statements import Assign, Program, Statement, bank_of
 
 # Up to this many arguments or outputs, one loop over lanes holds the whole pass, written out.
 _WIDEST_UNROLLED = 8
@@ -72,7 +60,7 @@ class FusedLoops(Loops):
         self._unrolling = False
 
     def add_all(self, statements: list[Statement]) -> None:
-        for axis, run in groupby(statements, nodes.bank_of):
+        for axis, run in groupby(statements, bank_of):
             if axis is None:
                 super().add_all(list(run))
             else:

@@ -24,8 +24,23 @@ from adaptgen.backends.printer import (
     wrap,
 )
 from adaptgen.program import nodes
-from adaptgen.program.nodes import Axis, Counter, Expr, Kind, Number, Program, Scope, Statement, Variable, View
+from adaptgen.program.nodes import Axis, Counter, Expr, Kind, Number, Scope, Variable, View
 from adaptgen.program.operations import Operation, Precedence
+from adaptgen.program.statements import (
+    Assign,
+    Break,
+    Call,
+    CallStep,
+    Declare,
+    For,
+    Function,
+    If,
+    Program,
+    Return,
+    Statement,
+    variables_read,
+    variables_written,
+)
 
 
 def print_controller(program: Program, precision: Precision, banner: Sequence[str], dt: float) -> dict[str, str]:
@@ -39,6 +54,7 @@ def print_controller(program: Program, precision: Precision, banner: Sequence[st
         "banks": [{"axis": axis, "layout": layout} for axis, layout in loops.layouts.items()],
         "inputs": printer.members(Scope.INPUT),
         "parts": {member: printer.members(scope) for scope, member in MEMBERS.items()},
+        "can_stall": printer.can_return(nodes.Status.NOT_LEARNED),
         "first_values": list(printer.first_values()),
         "table_declarations": [printer.declarator(table) for table in tables],
     }
@@ -60,18 +76,20 @@ class _CPrinter(Printer):
     def __init__(self, program: Program, precision: Precision, controller: Precision) -> None:
         super().__init__(program, precision, controller)
         self.loops = FusedLoops(program)
-        self.bodies = {function.name: self.loops.convert(function.body) for function in program.functions}
+        functions = [*program.helpers, *program.functions]
+        self.bodies = {function.name: self.loops.convert(function.body) for function in functions}
         self.statements = [statement for body in self.bodies.values() for statement in body]
-        self._writes = Tally(nodes.variables_written(self.statements))
+        self._writes = Tally(variables_written(self.statements))
         self._declared: set[Variable] = set()
 
     def shared(self) -> dict[str, object]:
-        read = nodes.variables_read(self.statements)
+        read = variables_read(self.statements)
         return {
             "name": self.program.name,
             "NAME": self.program.name.upper(),
             "constants": [self._constant(c) for c in self.program.constants if c in read],
-            "helpers": c_functions.definitions(operations_used(self.statements), self.precision, self.program.name),
+            "helpers": c_functions.definitions(operations_used(self.statements), self.precision, self.program.name)
+            + [self._helper(function) for function in self.program.helpers],
             "functions": {
                 function.name: {
                     "parameters": [self.declarator(parameter) for parameter in function.parameters],
@@ -82,9 +100,25 @@ class _CPrinter(Printer):
             },
         }
 
+    def _helper(self, function: Function) -> str:
+        body, written = self.bodies[function.name], variables_written(function.body)
+        # Before C23, a matrix cannot be passed as a const one without a warning.
+        parameters = [
+            "const " * (len(each.shape) == 1 and each not in written)
+            + self.declarator(each).replace("[", "[restrict ", 1)
+            for each in function.parameters
+        ]
+        first, *others = wrap(
+            f"static {'int' if function.result else 'void'} {function.name}({', '.join(parameters)})",
+            WIDTH - len(INDENT),
+        )
+        note = self.comment([line for text in function.note.splitlines() for line in fill(text, WIDTH - 6)])
+        ending = [f"{INDENT}return {function.result.name};"] if function.result else []
+        return "\n".join([*note, first, *(INDENT + text for text in others), "{", *self.block(body, 1), *ending, "}"])
+
     def _uses(self, function: str, variable: Variable) -> bool:
         body = self.bodies[function]
-        return variable in nodes.variables_read(body) or variable in nodes.variables_written(body)
+        return variable in variables_read(body) or variable in variables_written(body)
 
     def members(self, scope: Scope) -> list[str]:
         fields = [self.loops.blocked.get(field, field) for field in self.program.scope(scope)]
@@ -94,7 +128,14 @@ class _CPrinter(Printer):
 
     def first_values(self) -> Iterator[str]:
         for field in self.program.fields:
-            if field.value is not None:
+            if field.value is None or not field.value.any():
+                continue
+            if field.kind is Kind.TICKS:
+                yield f"{self._place(field.view)} = UINT64_C({int(field.value)});"
+            elif field.bank:  # all of its weights start alike
+                fill_weights = self.loops.convert([Assign(field.view, Number(float(field.value.flat[0])))])
+                yield from self.block(fill_weights, 0)
+            else:
                 for at in np.argwhere(field.value).tolist():
                     yield f"{self._place(View(field, tuple(at)))} = {self.number(field.value[tuple(at)])};"
 
@@ -150,26 +191,29 @@ class _CPrinter(Printer):
             yield from (INDENT * (depth + 1 + code.endswith("{")) + text for text in others)
 
         match statement:
-            case nodes.Assign():
+            case Assign():
                 yield from line(self._assignment(statement))
-            case nodes.Declare(variable, zeroed):
+            case Declare(variable, zeroed):
                 zero = "{" * len(variable.shape) + self.number(0) + "}" * len(variable.shape)
                 yield from line(self.declarator(variable) + (f" = {zero};" if zeroed else ";"))
-            case nodes.If(condition, body):
+            case If(condition, body):
                 yield from (*line(f"if ({self.text(condition)}) {{"), *self.block(body, depth + 1), *line("}"))
-            case nodes.For(counter, count, body):
+            case For(counter, count, body):
                 stop = self.text(count) if isinstance(count, Expr) else _size(count)
                 head = f"for (int {counter.name} = 0; {counter.name} < {stop}; ++{counter.name}) {{"
                 yield from (*line(head), *self.block(body, depth + 1), *line("}"))
-            case nodes.Break():
+            case Break():
                 yield from line("break;")
-            case nodes.Return(status):
+            case Return(status):
                 yield from line("*out = self->held;")
                 yield from line(f"return {self.program.name.upper()}_{status.name};")
-            case nodes.CallStep(status):
+            case Call(function, arguments, result):
+                call = f"{function.name}({', '.join(map(self.text, arguments))});"
+                yield from line(f"const {self.declarator(result)} = {call}" if result else call)
+            case CallStep(status):
                 yield from line(f"const double {status.name} = (double){self.program.name}_step(self, in, &out);")
 
-    def _assignment(self, statement: nodes.Assign) -> str:
+    def _assignment(self, statement: Assign) -> str:
         variable, value = statement.target.variable, statement.value
         if variable.kind is not Kind.REAL and isinstance(value, Number):
             text = str(value.value) + ("u" if variable.kind is Kind.TICKS else "")

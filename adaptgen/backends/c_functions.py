@@ -31,6 +31,16 @@ static inline int {name}(const $real *x, int count{parameters})
     return all;
 }}"""
 
+_UNIFORM = """\
+/* Draw number stream + index of the SplitMix64 sequence, as a number in (0, 1) with 23 random bits. */
+static inline $real uniform(uint64_t stream, $real index)
+{
+    uint64_t bits = (stream + (uint32_t)index + 1u) * UINT64_C(0x9E3779B97F4A7C15);
+    bits = (bits ^ (bits >> 30)) * UINT64_C(0xBF58476D1CE4E5B9);
+    bits = (bits ^ (bits >> 27)) * UINT64_C(0x94D049BB133111EB);
+    return (($real)(uint32_t)(bits >> 41) + 0.5$f) / 8388608.0$f;
+}"""
+
 _COS_TURNS = """\
 /* cos(2 pi turns), with no branch or call, so that the loop around it vectorises.
  * It needs |turns| < 2^$valid. Define ${NAME}_USE_LIBM to call the C library instead. */
@@ -71,6 +81,8 @@ def definitions(operations: set[str], precision: Precision, module: str) -> list
     for name, (parameters, test) in _TESTS.items():
         if name in operations:
             found.append(spell(_TEST.format(name=name, parameters=parameters, test=test), precision))
+    if "uniform" in operations:
+        found.append(spell(_UNIFORM, precision))
     return [*found, _cos_turns(precision, module)] if "cos_turns" in operations else found
 
 

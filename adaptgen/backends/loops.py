@@ -13,23 +13,20 @@ from adaptgen.program.names import Namespace
 from adaptgen.program.nodes import (
     ZERO,
     Apply,
-    Assign,
     Counter,
-    Declare,
     Dimension,
     Dot,
     Expr,
-    For,
     Kind,
     Reduce,
     Scope,
     Shape,
     Span,
     Stack,
-    Statement,
     Variable,
     View,
 )
+from adaptgen.program.statements import Assign, Declare, For, If, Statement, unwrapped, with_values
 
 Position = tuple[int | Counter, ...]
 
@@ -57,7 +54,7 @@ class Loops:
 
     def convert(self, statements: list[Statement]) -> list[Statement]:
         with self.nested() as block:
-            self.add_all(statements)
+            self.add_all(unwrapped(statements))
         return block
 
     def add_all(self, statements: list[Statement]) -> None:
@@ -69,9 +66,9 @@ class Loops:
             self._assign(statement)
         elif isinstance(statement, Declare):
             self.declare(statement.variable)
-        elif isinstance(statement, nodes.If | For):
+        elif isinstance(statement, If | For):
             converted = replace(statement, body=self.convert(statement.body))
-            self.block.append(nodes.with_values(converted, lambda value: self.element(value, ())))
+            self.block.append(with_values(converted, lambda value: self.element(value, ())))
         else:
             self.block.append(statement)
 
@@ -128,6 +125,10 @@ class Loops:
         if isinstance(node, Stack):
             assert isinstance(at[0], int)
             return self.element(node.args[at[0]], at[1:])
+        if isinstance(node, nodes.Transpose):
+            return self.element(node.args[0], at[::-1])
+        if isinstance(node, Reduce) and node.operation == "argmax":
+            return self._argmax(node.args[0])
         if isinstance(node, Dot):
             return self._combine("add", node, node.args[0].shape[-1:], lambda k: self.product(node, at, k[0]))
         if isinstance(node, Reduce) and (test := _array_test(node)):
@@ -168,6 +169,14 @@ class Loops:
 
         self.each(shape, False, include)
         return result
+
+    def _argmax(self, vector: Expr) -> Expr:
+        best = self.local("best", kind=Kind.INDEX)
+        self.block.append(Assign(best, ZERO))
+        with self.loop(vector.shape[0]) as i:
+            better = self.element(vector, (i,)) > self.element(vector, (Counter(best.variable),))
+            self.block.append(If(better, [Assign(best, i.variable.view)]))
+        return best
 
     def _assign(self, statement: Assign) -> None:
         zeroed = statement.value == ZERO and not statement.target.index

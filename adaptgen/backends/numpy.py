@@ -21,14 +21,34 @@ from adaptgen.backends.printer import (
 )
 from adaptgen.program import nodes
 from adaptgen.program.names import identifier
-from adaptgen.program.nodes import Counter, Expr, Kind, Number, Program, Scope, Span, Statement, Variable, View
+from adaptgen.program.nodes import Counter, Expr, Kind, Number, Scope, Span, Variable, View
 from adaptgen.program.operations import Operation, Precedence
+from adaptgen.program.statements import (
+    Assign,
+    Break,
+    Call,
+    CallStep,
+    Declare,
+    For,
+    Function,
+    If,
+    Program,
+    Return,
+    Statement,
+)
 
 _FUNCTIONS = {
     "every": "def every(flags):\n    return np.count_nonzero(flags) == flags.size  # faster than flags.all()",
     "erf": "erf = np.vectorize(math.erf, otypes=[REAL])",
     "erfc": "erfc = np.vectorize(math.erfc, otypes=[REAL])",
     "cos_turns": "def cos_turns(turns):\n    return np.cos(math.tau * turns)",
+    "uniform": '''\
+def uniform(stream, index):
+    """Draw number stream + index of the SplitMix64 sequence, in (0, 1) with 23 random bits."""
+    bits = (np.uint64(stream % 2**64) + np.uint64(index) + 1) * 0x9E3779B97F4A7C15
+    bits = (bits ^ (bits >> 30)) * 0xBF58476D1CE4E5B9
+    bits = (bits ^ (bits >> 27)) * 0x94D049BB133111EB
+    return (REAL(bits >> 41) + 0.5) / 8388608.0''',
     "ratio_or_zero": "def ratio_or_zero(a, b):\n    return a / np.where(a == 0, REAL(1), b)",
 }
 
@@ -58,6 +78,7 @@ def print_controller(program: Program, precision: Precision, banner: Sequence[st
         banner=[line for text in banner for line in fill(text, WIDTH - 2)],
         Name=class_name(program.name),
         dt=dt,
+        can_stall=printer.can_return(nodes.Status.NOT_LEARNED),
         inputs=described(Scope.INPUT),
         parts={member: described(scope) for scope, member in MEMBERS.items()},
         tables=[printer.table(constant) for constant in program.constants if constant.bank],
@@ -71,12 +92,14 @@ def print_simulation(program: Program, controller: Precision) -> str:
 
 class _NumpyPrinter(Printer):
     def shared(self, depth: int) -> dict[str, object]:
-        used = operations_used([statement for function in self.program.functions for statement in function.body])
+        functions = [*self.program.helpers, *self.program.functions]
+        used = operations_used([statement for function in functions for statement in function.body])
         return {
             "name": self.program.name,
             "precision": self.precision.value,
             "constants": [self._constant(constant) for constant in self.program.constants if not constant.bank],
-            "helpers": [definition for operation, definition in _FUNCTIONS.items() if operation in used],
+            "helpers": [definition for operation, definition in _FUNCTIONS.items() if operation in used]
+            + [self._helper(function) for function in self.program.helpers],
             "functions": {
                 function.name: {
                     "parameters": [parameter.name for parameter in function.parameters],
@@ -86,13 +109,23 @@ class _NumpyPrinter(Printer):
             },
         }
 
+    def _helper(self, function: Function) -> str:
+        note = [INDENT + f"# {line}" for text in function.note.splitlines() for line in fill(text, WIDTH - 6)]
+        head = f"def {function.name}({', '.join(parameter.name for parameter in function.parameters)}):"
+        ending = [f"{INDENT}return {function.result.name}"] if function.result else []
+        return "\n".join([head, *note, *self.block(function.body, 1), *ending])
+
     def array(self, variable: Variable, depth: int, name: str) -> str:
         """A statement that gives `name` the variable's value."""
         value, outer, inner = self.value_of(variable), INDENT * depth, INDENT * (depth + 1)
+        if variable.kind is Kind.TICKS:
+            return f"{name} = {int(value)}"
         if not variable.shape:
             return f"{name} = REAL({self.number(value.item())})"
         if not value.any():
             return f"{name} = np.zeros({_shape(variable.shape)}, REAL)"
+        if variable.bank:  # all of its weights start alike
+            return f"{name} = np.full({_shape(variable.shape)}, {self.number(value.flat[0])}, REAL)"
         rows = [f"[{', '.join(decimals(row, self.precision))}]" for row in np.atleast_2d(value)]
         if value.ndim == 1 and len(outer + name + rows[0]) < WIDTH - 20:
             return f"{name} = np.array({rows[0]}, REAL)"
@@ -125,8 +158,10 @@ class _NumpyPrinter(Printer):
                 )
             case nodes.Reduce(operation="and", args=(array,)):
                 return f"every({self.text(array)})", Precedence.ATOM
-            case nodes.Reduce(operation="max", args=(array,)):
-                return f"{self.text(array, Precedence.POWER)}.max()", Precedence.ATOM
+            case nodes.Reduce(operation=operation, args=(array,)):
+                return f"{self.text(array, Precedence.POWER)}.{operation.replace('add', 'sum')}()", Precedence.ATOM
+            case nodes.Transpose(args=(matrix,)):
+                return f"{self.text(matrix, Precedence.POWER)}.T", Precedence.ATOM
             case nodes.Stack():
                 return f"np.array([{', '.join(map(self.text, node.args))}], REAL)", Precedence.ATOM
             case nodes.Apply(operation="isfinite", shape=(), args=(value,)):
@@ -134,6 +169,8 @@ class _NumpyPrinter(Printer):
             case nodes.Apply(operation="not"):
                 return super().expression(node)[0], Precedence.LOGIC
             case nodes.Apply(operation="where", args=(_, *branches)) if any(not b.reads for b in branches):
+                return f"REAL({super().expression(node)[0]})", Precedence.ATOM
+            case nodes.Apply(operation="select", args=(_, yes, no)) if not (node.shape and (yes.reads or no.reads)):
                 return f"REAL({super().expression(node)[0]})", Precedence.ATOM
         return super().expression(node)
 
@@ -165,24 +202,28 @@ class _NumpyPrinter(Printer):
             yield INDENT * depth + closing + tail
 
         match statement:
-            case nodes.Assign():
+            case Assign():
                 yield from line(*self._assignment(statement))
-            case nodes.Declare(variable):
+            case Declare(variable):
                 yield from line(f"{variable.name} = np.empty({_shape(variable.shape)}, REAL)")
-            case nodes.If(condition, body):
+            case If(condition, body):
                 yield from (*line("if ", self.text(condition), ":"), *self.block(body, depth + 1))
-            case nodes.For(counter, count, body):
+            case For(counter, count, body):
                 stop = self.text(count) if isinstance(count, Expr) else nodes.extent(count)
                 yield from (*line(f"for {counter.name} in range({stop}):"), *self.block(body, depth + 1))
-            case nodes.Break():
+            case Break():
                 yield from line("break")
-            case nodes.Return(status):
+            case Return(status):
                 yield from line(f"return self._finish(Status.{status.name})")
-            case nodes.CallStep(status):
+            case Call(function, values, result):
+                yield from line(
+                    f"{result.name} = " if result else "", f"{function.name}({', '.join(map(self.text, values))})"
+                )
+            case CallStep(status):
                 arguments = ", ".join(f"{field.name}={field.name}" for field in self.program.scope(Scope.INPUT))
                 yield from line(f"{status.name} = ", f"self.step({arguments}).status")
 
-    def _assignment(self, statement: nodes.Assign) -> tuple[str, str]:
+    def _assignment(self, statement: Assign) -> tuple[str, str]:
         target, value = statement.target, statement.value
         variable, text = target.variable, self.text(value)
         if variable.kind is not Kind.REAL and isinstance(value, Number):
@@ -196,7 +237,7 @@ class _NumpyPrinter(Printer):
             text = f"np.full({_shape(target.shape)}, {text}, REAL)"
         elif isinstance(value, View) and value.shape and not self._hands_over(value.variable, variable):
             text += ".copy()"
-        elif not value.reads and not value.shape:
+        elif not value.reads and not value.shape and variable.kind is Kind.REAL:
             text = f"REAL({text})"
         if self.is_foreign(variable):
             text = f"np.{self.controller}({text})"

@@ -16,13 +16,20 @@ from numpy.typing import ArrayLike, NDArray
 
 from adaptgen.errors import AdaptgenError
 from adaptgen.program import nodes
-from adaptgen.program.nodes import Apply, Counter, Expr, Number, Program, Scope, Statement, Variable, View
+from adaptgen.program.nodes import Apply, Counter, Expr, Number, Scope, Variable, View
 from adaptgen.program.operations import OPERATIONS, Operation, Precedence
+from adaptgen.program.statements import Comment, Program, Return, Statement, unwrapped, values_of, walk
 
 WIDTH = 100
 INDENT = "    "
 
-MEMBERS = {Scope.ESTIMATE: "estimates", Scope.INTERNAL: "internals", Scope.TUNABLE: "tunables", Scope.OUTPUT: "held"}
+MEMBERS = {
+    Scope.ESTIMATE: "estimates",
+    Scope.INTERNAL: "internals",
+    Scope.LEARNING: "learning",
+    Scope.TUNABLE: "tunables",
+    Scope.OUTPUT: "held",
+}
 """The parts of an instance."""
 
 Printed = tuple[str, Precedence]
@@ -80,9 +87,12 @@ def wrap(code: str, width: int) -> list[str]:
 
 
 def operations_used(statements: list[Statement]) -> set[str]:
-    values = (value for statement in nodes.walk(statements) for value in nodes.values_of(statement))
+    values = (value for statement in walk(statements) for value in values_of(statement))
     found = (node for value in values for node in value.walk())
-    return {"every" if isinstance(node, nodes.Reduce) else getattr(node, "operation", "") for node in found}
+    return {
+        "every" if isinstance(node, nodes.Reduce) and node.operation == "and" else getattr(node, "operation", "")
+        for node in found
+    }
 
 
 @cache
@@ -138,8 +148,8 @@ class Printer(ABC):
         lines: list[str] = []
         comments: list[str] = []
         width = WIDTH - len(INDENT) * depth
-        for statement in statements:
-            if isinstance(statement, nodes.Comment):
+        for statement in unwrapped(statements):
+            if isinstance(statement, Comment):
                 comments += fill(statement.text, width - 6)
                 continue
             if comments:
@@ -151,9 +161,16 @@ class Printer(ABC):
     def value_of(self, variable: Variable) -> NDArray[np.float64]:
         if variable.value is None:
             return np.zeros(tuple(map(nodes.extent, variable.shape)))
-        return np.asarray(
-            variable.value / float(np.finfo(self.precision).eps) if variable.per_epsilon else variable.value
-        )
+        value = np.asarray(variable.value * float(np.finfo(self.precision).eps) ** variable.epsilon_power)
+        if not variable.rounding:
+            return value
+        with np.errstate(over="ignore"):
+            nearest = value.astype(self.precision.value)
+        next_one = np.nextafter(nearest, nearest.dtype.type(variable.rounding * np.inf))
+        return np.where(variable.rounding * (nearest - value) < 0, next_one, nearest).astype(float)
+
+    def can_return(self, status: nodes.Status) -> bool:
+        return Return(status) in (s for function in self.program.functions for s in walk(function.body))
 
     def is_foreign(self, variable: Variable) -> bool:
         return self.precision is not self.controller and variable.scope in (Scope.INPUT, *MEMBERS)

@@ -21,20 +21,8 @@ from adaptgen.model.declarations import Declaration, Role, Scenario
 from adaptgen.numerics.runge_kutta import integrate
 from adaptgen.program.builder import Builder, section, size_of, unpack
 from adaptgen.program.names import Namespace
-from adaptgen.program.nodes import (
-    ZERO,
-    Apply,
-    Break,
-    CallStep,
-    Counter,
-    Expr,
-    Kind,
-    Number,
-    Program,
-    Scope,
-    View,
-    every,
-)
+from adaptgen.program.nodes import ZERO, Apply, Counter, Expr, Kind, Number, Scope, View, every
+from adaptgen.program.statements import Break, CallStep, Program
 from adaptgen.scalar.lowering import Lowering
 
 _MOST_SUBSTEPS = 1024

@@ -21,14 +21,13 @@ from adaptgen.program.nodes import (
     Expr,
     Kind,
     Number,
-    Program,
-    Return,
     Scope,
     Shape,
     Status,
     Variable,
     View,
 )
+from adaptgen.program.statements import Program, Return
 from adaptgen.scalar.lowering import Lowering
 
 _LARGEST_INCREMENT = 1e15

@@ -66,7 +66,7 @@ class Fourier:
             # A quarter turn, where the cosine is zero.
             builder.table(f"{name}_phases", phases, (axis,), note="b / (2 pi), in turns", padding=0.25),
             builder.table(f"{name}_scale", scale.astype(float), note="sqrt(2 / number of features)"),
-            builder.table(f"{name}_reach", reach, note="beyond this, a phase has no correct digit", per_epsilon=True),
+            builder.table(f"{name}_reach", reach, note="beyond this, a phase has no correct digit", epsilon_power=-1),
         )
 
 

@@ -8,7 +8,7 @@ import sympy as sp
 
 from adaptgen.algebra.exact import Cells, cells_of
 from adaptgen.program.builder import Builder
-from adaptgen.program.nodes import ZERO, Apply, Break, Expr, Number, Reduce, View
+from adaptgen.program.nodes import ZERO, Apply, Expr, Number, Reduce, View
 
 Rate = Callable[[View, Expr, View], None]
 """Given a state and the time since the start of the step, stores the state's rate in the third argument."""
@@ -71,8 +71,7 @@ def integrate(builder: Builder, state: View, duration: Expr, rate: Rate, substep
             builder.assign(worst, Apply("max", worst, Reduce("max", error)))
             builder.assign(trial, after)
             builder.assign(elapsed, step, accumulate=True)
-        with builder.when(Apply("or", Apply("le", worst, Number(1)), Apply("ge", substeps, Number(most)))):
-            builder.emit(Break())
+        builder.break_if(Apply("or", worst <= 1, substeps >= most))
         builder.assign(substeps, substeps * 2)
     builder.assign(state, trial)
     # Twice the step makes sixteen times the error.

@@ -1,8 +1,9 @@
 """Writing a program statement by statement, with its shapes and aliases checked."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -11,20 +12,22 @@ from numpy.typing import NDArray
 from adaptgen.program import nodes
 from adaptgen.program.cleanup import clean_up
 from adaptgen.program.names import Namespace
-from adaptgen.program.nodes import (
-    Apply,
+from adaptgen.program.nodes import Apply, Counter, Expr, Kind, Scope, Shape, Span, Stack, Status, Variable, View
+from adaptgen.program.statements import (
     Assign,
-    Counter,
-    Expr,
-    Kind,
-    Scope,
-    Shape,
-    Span,
-    Stack,
+    Break,
+    Call,
+    Comment,
+    Declare,
+    For,
+    Function,
+    If,
+    Program,
+    Return,
+    Solver,
     Statement,
-    Status,
-    Variable,
-    View,
+    variables_read,
+    walk,
 )
 
 
@@ -32,23 +35,35 @@ class Builder:
     def __init__(self, names: Namespace) -> None:
         self.names = names
         self._constants: list[Variable] = []
-        self._functions: list[nodes.Function] = []
+        self._functions: list[Function] = []
+        self._helpers: list[Function] = []
+        self._called: dict[Hashable, Function] = {}
         self._block: list[Statement] = []
+        # A helper's locals have a namespace of their own, and must not hide a constant or a function.
+        self._file_names, self._helper_names = names, set[str]()
 
     def emit(self, statement: Statement) -> None:
         self._block.append(statement)
 
     def comment(self, *lines: str) -> None:
-        self._block += map(nodes.Comment, lines)
+        self._block += map(Comment, lines)
 
     def constant(self, name: str, exact: NDArray[Any], note: str = "") -> View:
         """Exact numbers. Without a note, they are nameless coefficients that printers may write in place."""
         return self.table(name, exact.astype(float), meaning=exact, note=note, literal=not note)
 
     def table(self, name: str, value: NDArray[np.float64], shape: Shape | None = None, **details: Any) -> View:
-        variable = Variable(self.names.fresh(name), shape or value.shape, Scope.CONSTANT, value=value, **details)
+        variable = Variable(self._global(name), shape or value.shape, Scope.CONSTANT, value=value, **details)
         self._constants.append(variable)
         return variable.view
+
+    @cached_property
+    def epsilon(self) -> View:
+        return self.table("epsilon", np.array(1.0), epsilon_power=1, note="the spacing of numbers near 1")
+
+    @cached_property
+    def tiny(self) -> View:
+        return self.table("tiny", np.array(1.0), epsilon_power=3, note="in place of zero, where that would divide")
 
     def variable(self, name: str, shape: Shape, scope: Scope = Scope.LOCAL, kind: Kind = Kind.REAL) -> View:
         return Variable(self.names.fresh(name), shape, scope, kind).view
@@ -56,6 +71,12 @@ class Builder:
     def let(self, name: str, value: Expr, shape: Shape | None = None) -> View:
         """A new local that holds the value, broadcast to `shape`."""
         local = self.variable(name, value.shape if shape is None else shape)
+        self.assign(local, value)
+        return local
+
+    def whole(self, name: str, value: Expr) -> View:
+        """A new local for a flag or an index."""
+        local = self.variable(name, (), kind=Kind.INDEX)
         self.assign(local, value)
         return local
 
@@ -93,44 +114,104 @@ class Builder:
         if not any(part.shape for part in parts):
             return self.let(name, Stack(*parts))
         vector = self.variable(name, (sum(size_of(part.shape) for part in parts),))
-        self.emit(nodes.Declare(vector.variable))
+        self.emit(Declare(vector.variable))
         self.pack(vector, parts)
         return vector
 
     @contextmanager
-    def when(self, condition: Expr) -> Iterator[None]:
-        with self._nested() as body:
+    def when(self, condition: Expr, gate: bool = False) -> Iterator[None]:
+        with self.nested() as body:
             yield
-        self.emit(nodes.If(condition, body))
+        self.emit(If(nodes.every(condition), body, gate))
+
+    def break_if(self, condition: Expr) -> None:
+        with self.when(condition):
+            self.emit(Break())
+
+    @contextmanager
+    def reaction(self) -> Iterator[None]:
+        """Statements that change nothing while no constraint is active."""
+        with self.nested() as body:
+            yield
+        self.emit(Solver(body))
+
+    @contextmanager
+    def solving(self, unknown: View, near: Expr, residual: Callable[[], Expr]) -> Iterator[None]:
+        """Statements that leave `unknown` where the residual is zero."""
+        with self.nested() as body:
+            yield
+        with self.nested() as defining, self._local_names(Namespace(self.names.taken)):
+            value = residual()
+        self.emit(Solver(body, unknown, near, tuple(defining), value))
 
     @contextmanager
     def repeat(self, name: str, count: int | Expr) -> Iterator[Counter]:
         counter = self.variable(name, (), kind=Kind.INDEX).variable
-        with self._nested() as body:
+        with self.nested() as body:
             yield Counter(counter)
-        self.emit(nodes.For(counter, count, body))
+        self.emit(For(counter, count, body))
 
     def require(self, tests: Sequence[Expr], otherwise: Status) -> None:
         """Ends the step with a status unless every element of every test is true."""
         if tests:
-            scalars = [nodes.every(test) for test in tests]
-            with self.when(Apply("not", Apply("and", *scalars) if len(scalars) > 1 else scalars[0])):
-                self.emit(nodes.Return(otherwise))
+            with self.when(~nodes.all_of(*tests)):
+                self.emit(Return(otherwise))
 
     @contextmanager
     def function(self, name: str, parameters: Sequence[View] = ()) -> Iterator[None]:
-        with self._nested() as body:
+        with self.nested() as body:
             yield
         variables = [parameter.variable for parameter in parameters]
-        self._functions.append(nodes.Function(name, variables, clean_up(body, self.names)))
+        self._functions.append(Function(name, variables, clean_up(body, self.names)))
 
-    def program(self, name: str, fields: list[Variable]) -> nodes.Program:
-        read = nodes.variables_read([statement for f in self._functions for statement in f.body])
+    def call(self, name: str, note: str, write: Callable[..., View | None], **arguments: View) -> View:
+        """Calls a helper function whose body is `write(**arguments)`, and gives the flag that it returns.
+
+        The body is written at the first call. It reads constants directly, so that compilers can fold them.
+        """
+        passed = {key: view for key, view in arguments.items() if view.variable.scope is not Scope.CONSTANT}
+        key = (name, *((k, v.shape if k in passed else v) for k, v in arguments.items()))
+        if key not in self._called:
+            identifier = self._global(name)
+            taken = [identifier, *(each.name for each in self._constants), *(each.name for each in self._helpers)]
+            with self.nested() as body, self._local_names(Namespace(taken)):
+                own = {k: self.variable(k, v.shape, Scope.ARGUMENT, v.variable.kind) for k, v in passed.items()}
+                flag = write(**arguments | own)
+                result = flag.variable if flag else None
+                cleaned = clean_up(body, self.names, result)
+                self._helper_names |= self.names.taken
+            self._called[key] = Function(identifier, [view.variable for view in own.values()], cleaned, note, result)
+            self._helpers.append(self._called[key])
+        function = self._called[key]
+        flag = self.variable(function.result.name if function.result else "unused", (), kind=Kind.INDEX)
+        self.emit(Call(function, tuple(passed.values()), function.result and flag.variable))
+        return flag
+
+    def program(self, name: str, fields: list[Variable]) -> Program:
+        statements = [statement for f in (*self._functions, *self._helpers) for statement in f.body]
+        called = {statement.function for statement in walk(statements) if isinstance(statement, Call)}
+        read = variables_read(statements)
         constants = [constant for constant in self._constants if constant in read]
-        return nodes.Program(name, fields, constants, self._functions, frozenset(self.names.taken))
+        names = frozenset(self.names.taken | self._helper_names)
+        return Program(name, fields, constants, self._functions, names, [f for f in self._helpers if f in called])
+
+    def _global(self, wanted: str) -> str:
+        while (name := self._file_names.fresh(wanted)) in self._helper_names or (
+            self.names is not self._file_names and name in self.names.taken
+        ):
+            pass
+        self.names.taken.add(name)
+        return name
 
     @contextmanager
-    def _nested(self) -> Iterator[list[Statement]]:
+    def _local_names(self, names: Namespace) -> Iterator[None]:
+        outer, self.names = self.names, names
+        yield
+        outer.taken |= {each.name for each in self._constants} | {each.name for each in self._helpers}
+        self.names = outer
+
+    @contextmanager
+    def nested(self) -> Iterator[list[Statement]]:
         outer, self._block = self._block, []
         yield self._block
         self._block = outer

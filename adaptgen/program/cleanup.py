@@ -5,15 +5,30 @@ from dataclasses import replace
 
 from adaptgen.program import nodes
 from adaptgen.program.names import Namespace
-from adaptgen.program.nodes import Apply, Assign, Expr, For, If, Scope, Statement, Variable, View
+from adaptgen.program.nodes import Apply, Expr, Scope, Variable, View
 from adaptgen.program.operations import OPERATIONS, Precedence
+from adaptgen.program.statements import (
+    Assign,
+    Block,
+    Call,
+    Declare,
+    For,
+    If,
+    Solver,
+    Statement,
+    bank_of,
+    values_of,
+    variables_read,
+    variables_written,
+    with_values,
+)
 
 _NOT_NUMBERS = {"not", "isfinite", "index"}
 _ARITHMETIC = {"add", "mul", "neg", "abs", "square", "real"}
 
 
-def clean_up(body: list[Statement], names: Namespace) -> list[Statement]:
-    while (live := _without_unread(body, nodes.variables_read(body))) != body:
+def clean_up(body: list[Statement], names: Namespace, result: Variable | None = None) -> list[Statement]:
+    while (live := _without_unread(body, variables_read(body) | ({result} if result else set()))) != body:
         body = live
     return _share(body, names)
 
@@ -22,9 +37,11 @@ def _without_unread(block: list[Statement], read: set[Variable]) -> list[Stateme
     kept: list[Statement] = []
     for statement in block:
         match statement:
-            case If(body=body) | For(body=body):
+            case If(body=body) | For(body=body) | Solver(body=body):
                 kept.append(replace(statement, body=_without_unread(body, read)))
-            case Assign(target=View(variable=variable)) | nodes.Declare(variable):
+            case Call(result=Variable() as result) if result not in read:
+                kept.append(replace(statement, result=None))
+            case Assign(target=View(variable=variable)) | Declare(variable):
                 if variable.scope is not Scope.LOCAL or variable in read:
                     kept.append(statement)
             case _:
@@ -43,10 +60,10 @@ def _share(block: list[Statement], names: Namespace) -> list[Statement]:
                 count(arg, position)
 
     for position, statement in enumerate(block):
-        if not nodes.bank_of(statement):
-            for value in nodes.values_of(statement):
+        if not bank_of(statement):
+            for value in values_of(statement):
                 count(value, position)
-    written = [set(nodes.variables_written([statement])) for statement in block]
+    written = [set(variables_written([statement])) for statement in block]
     repeated = {
         node
         for node, positions in uses.items()
@@ -71,12 +88,12 @@ def _share(block: list[Statement], names: Namespace) -> list[Statement]:
         return local
 
     for statement in block:
-        if isinstance(statement, If | For):
+        if isinstance(statement, Block):
             statement = replace(statement, body=_share(statement.body, names))
-        rewritten = statement if nodes.bank_of(statement) else nodes.with_values(statement, rewrite)
+        rewritten = statement if bank_of(statement) else with_values(statement, rewrite)
         result.append(rewritten)
         # A value that was shared before a write is stale after it.
-        for node in [n for n in locals_ if n.reads & set(nodes.variables_written([statement]))]:
+        for node in [n for n in locals_ if n.reads & set(variables_written([statement]))]:
             del locals_[node]
     return result
 

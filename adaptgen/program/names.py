@@ -18,7 +18,7 @@ _C_WORDS = """
     NULL NAN INFINITY EOF EDOM ERANGE BUFSIZ MAXFLOAT HUGE
 """
 _GENERATED_WORDS = """
-    self out status np math range REAL Status Outputs NamedTuple IntEnum Estimates Internals Tunables Held
+    self out status np math range REAL Status Outputs NamedTuple IntEnum Estimates Internals Learning Tunables Held
     ValueError as_array read_table every all_finite all_below
 """
 _CALLED = {
@@ -65,8 +65,8 @@ def module_name(name: str) -> str:
 
 def interface_names(module: str) -> list[str]:
     """The types, functions and macros that a model's header declares."""
-    symbols = "status inputs outputs estimates internals tunables instance init step start run instance_size"
-    macros = "H DT OK BAD_INPUT BAD_RESULT USE_LIBM ALIGNED"
+    symbols = "status inputs outputs estimates internals learning tunables instance init step start run instance_size"
+    macros = "H DT OK BAD_INPUT BAD_RESULT NOT_LEARNED USE_LIBM ALIGNED"
     return [*(f"{module}_{s}" for s in symbols.split()), *(f"{module.upper()}_{m}" for m in macros.split())]
 
 

@@ -1,13 +1,12 @@
-"""Variables, expressions and statements of an array program.
+"""The variables and expressions of an array program.
 
 Arrays have at most two axes, with sizes fixed when the program is built, and broadcast as in numpy.
-There is no allocation, recursion, transposition or loop without a bound.
 """
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field, replace
+from collections.abc import Iterator
+from dataclasses import dataclass
 from enum import Enum, IntEnum, auto
 from functools import cached_property
 from itertools import zip_longest
@@ -48,6 +47,7 @@ class Scope(Enum):
     # The rest live in the controller's instance.
     ESTIMATE = auto()
     INTERNAL = auto()
+    LEARNING = auto()
     TUNABLE = auto()
     OUTPUT = auto()
     CLOCK = auto()
@@ -63,6 +63,7 @@ class Status(IntEnum):
     OK = 0
     BAD_INPUT = 1
     BAD_RESULT = 2
+    NOT_LEARNED = 3
 
 
 @dataclass(frozen=True, eq=False)
@@ -78,8 +79,10 @@ class Variable:
     """A constant's exact value, to first order in SAMPLE_TIME. None is an arbitrary table."""
     padding: float = 0.0
     """What a bank's table holds for features that a printer adds, so that they are always zero."""
-    per_epsilon: bool = False
-    """A limit that grows with the precision: `value` is to be divided by the machine epsilon."""
+    epsilon_power: int = 0
+    """For a limit that depends on the precision: `value` is multiplied by this power of the machine epsilon."""
+    rounding: int = 0
+    """For a bound that must hold in float32 too: 1 rounds it up, and -1 down."""
     literal: bool = False
     """A constant whose name says nothing, so that printers may write its numbers in place."""
 
@@ -103,7 +106,7 @@ class Span:
 
 @dataclass(frozen=True)
 class Counter:
-    """A loop's counter, plus an offset, used as an index."""
+    """A loop's counter or another whole number, plus an offset, used as an index."""
 
     variable: Variable
     offset: int = 0
@@ -153,7 +156,25 @@ class Expr:
         return multiply(self, _wrap(other))
 
     def __truediv__(self, other: Expr | float) -> Expr:
-        return Apply("div", self, _wrap(other))
+        return self if _wrap(other) == ONE else Apply("div", self, _wrap(other))
+
+    def __abs__(self) -> Expr:
+        return Apply("abs", self)
+
+    def __lt__(self, other: Expr | float) -> Expr:
+        return Apply("lt", self, _wrap(other))
+
+    def __le__(self, other: Expr | float) -> Expr:
+        return Apply("le", self, _wrap(other))
+
+    def __gt__(self, other: Expr | float) -> Expr:
+        return Apply("gt", self, _wrap(other))
+
+    def __ge__(self, other: Expr | float) -> Expr:
+        return Apply("ge", self, _wrap(other))
+
+    def __invert__(self) -> Expr:
+        return Apply("not", self)
 
     def __matmul__(self, other: Expr) -> Expr:
         return Dot(self, other)
@@ -227,7 +248,7 @@ class Dot(Expr):
 
 
 class Reduce(Expr):
-    """All of an array's elements combined by "and" or "max"."""
+    """All of an array's elements combined by "and", "max" or "add", or the index of a vector's "argmax"."""
 
     def __init__(self, operation: str, array: Expr) -> None:
         self.operation = operation
@@ -235,6 +256,14 @@ class Reduce(Expr):
 
     def with_args(self, args: tuple[Expr, ...]) -> Expr:
         return Reduce(self.operation, *args)
+
+
+class Transpose(Expr):
+    def __init__(self, matrix: Expr) -> None:
+        super().__init__(matrix.shape[::-1], (matrix,), None)
+
+    def with_args(self, args: tuple[Expr, ...]) -> Expr:
+        return Transpose(*args)
 
 
 class Stack(Expr):
@@ -296,120 +325,31 @@ def every(test: Expr) -> Expr:
     return Reduce("and", test) if test.shape else test
 
 
-@dataclass(frozen=True)
-class Comment:
-    text: str
+def all_of(*tests: Expr) -> Expr:
+    scalars = [every(test) for test in tests]
+    return Apply("and", *scalars) if len(scalars) > 1 else scalars[0]
 
 
-@dataclass(frozen=True)
-class Declare:
-    """A local array that is then filled in parts."""
-
-    variable: Variable
-    zeroed: bool = False
+def largest(array: Expr) -> Expr:
+    return Reduce("max", array) if array.shape else array
 
 
-@dataclass(frozen=True)
-class Assign:
-    target: View
-    value: Expr
-    accumulate: bool = False
+def total(array: Expr) -> Expr:
+    return Reduce("add", array) if array.shape else array
 
 
-@dataclass(frozen=True)
-class If:
-    condition: Expr
-    body: list[Statement]
+def maximum(a: Expr, b: Expr) -> Expr:
+    return Apply("max", a, b)
 
 
-@dataclass(frozen=True)
-class For:
-    counter: Variable
-    count: Dimension | Expr
-    body: list[Statement]
+def minimum(a: Expr, b: Expr) -> Expr:
+    return Apply("min", a, b)
 
 
-@dataclass(frozen=True)
-class Break:
-    pass
+def select(test: Expr, yes: Expr, no: Expr) -> Expr:
+    """Element by element. Both branches may be evaluated."""
+    return Apply("select", test, yes, no)
 
 
-@dataclass(frozen=True)
-class Return:
-    """Ends the step, handing the caller the instance's outputs as they stand."""
-
-    status: Status
-
-
-@dataclass(frozen=True)
-class CallStep:
-    """Runs the controller's step on the INPUT variables, from a simulation."""
-
-    status: Variable
-
-
-Statement = Comment | Declare | Assign | If | For | Break | Return | CallStep
-
-
-def values_of(statement: Statement) -> tuple[Expr, ...]:
-    """The expressions that a statement evaluates, leaving out those in its body."""
-    match statement:
-        case Assign(value=value) | If(condition=value) | For(count=Expr() as value):
-            return (value,)
-    return ()
-
-
-def with_values(statement: Statement, change: Callable[[Expr], Expr]) -> Statement:
-    match statement:
-        case Assign(value=value):
-            return replace(statement, value=change(value))
-        case If(condition=value):
-            return replace(statement, condition=change(value))
-        case For(count=Expr() as value):
-            return replace(statement, count=change(value))
-    return statement
-
-
-def walk(statements: list[Statement]) -> Iterator[Statement]:
-    for statement in statements:
-        yield statement
-        if isinstance(statement, If | For):
-            yield from walk(statement.body)
-
-
-def variables_read(statements: list[Statement]) -> set[Variable]:
-    return {variable for s in walk(statements) for value in values_of(s) for variable in value.reads}
-
-
-def variables_written(statements: list[Statement]) -> list[Variable]:
-    return [s.target.variable for s in walk(statements) if isinstance(s, Assign)]
-
-
-def bank_of(statement: Statement) -> Axis | None:
-    """The bank axis along which a statement works, if there is one."""
-    if not isinstance(statement, Assign):
-        return None
-    return next((v.bank for v in (statement.target.variable, *statement.value.reads) if v.bank), None)
-
-
-@dataclass(frozen=True)
-class Function:
-    name: str
-    parameters: list[Variable]
-    body: list[Statement]
-
-
-@dataclass(frozen=True)
-class Program:
-    """A controller with its one function, `step`, or a simulation that calls it."""
-
-    name: str
-    fields: list[Variable]
-    """The controller's inputs and the members of its instance."""
-    constants: list[Variable]
-    functions: list[Function]
-    names: frozenset[str] = field(default_factory=frozenset)
-    """Identifiers in use, for printers that need more."""
-
-    def scope(self, scope: Scope) -> list[Variable]:
-        return [variable for variable in self.fields if variable.scope is scope]
+def sqrt(value: Expr) -> Expr:
+    return Apply("sqrt", value)

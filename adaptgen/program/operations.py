@@ -94,6 +94,14 @@ OPERATIONS: dict[str, Operation] = {
         Precedence.CHOICE,
         scalar_only=True,
     ),
+    "select": Operation(
+        lambda test, yes, no: sp.Piecewise((yes, test), (no, True)),
+        "np.where({0}, {1}, {2})",
+        "{0} ? {1} : {2}",
+        Precedence.CHOICE,
+    ),
+    # Draw number `stream + index` of one sequence, in (0, 1) and the same in either precision.
+    "uniform": Operation(lambda stream, index: sp.Dummy("draw", positive=True), "uniform({}, {})", "uniform({}, {})"),
     "isfinite": Operation(lambda a: sp.true, "np.isfinite({})", "isfinite({})"),
     "real": Operation(lambda a: a, "REAL({})", "($real){}", Precedence.SIGN, scalar_only=True),
     "index": Operation(lambda a: a, "int({})", "(int){}", Precedence.SIGN, scalar_only=True),

@@ -16,8 +16,9 @@ from adaptgen.algebra.exact import Cells, cells_of, map_cells, symbols_in
 from adaptgen.algebra.symbols import Auxiliary, symbol_array
 from adaptgen.claims import Subject
 from adaptgen.program import nodes
-from adaptgen.program.nodes import SAMPLE_TIME, Axis, Expr, Scope, Statement, Variable, View
+from adaptgen.program.nodes import SAMPLE_TIME, Axis, Expr, Scope, Variable, View
 from adaptgen.program.operations import OPERATIONS
+from adaptgen.program.statements import Assign, Comment, Declare, For, If, Return, Statement
 
 
 class BankSums:
@@ -118,21 +119,21 @@ class _Machine:
     def run(self, statements: list[Statement]) -> None:
         for statement in statements:
             match statement:
-                case nodes.Assign() if statement.target.variable not in self.given:
+                case Assign() if statement.target.variable not in self.given:
                     self._assign(statement)
-                case nodes.For(counter, int(count), body):
+                case For(counter, int(count), body):
                     for self.counters[counter] in range(count):
                         self.run(body)
-                case nodes.If(body=[nodes.Return(status)]) if status:
+                case If(body=[Return(status)]) if status:
                     pass  # the claims are about samples that are accepted
-                case nodes.Assign() | nodes.Comment() | nodes.Declare():
+                case Assign() | Comment() | Declare():
                     pass
-                case nodes.Return():
+                case Return():
                     return
                 case _:
                     raise nodes.ProgramError(f"the verifier cannot read {type(statement).__name__} here")
 
-    def _assign(self, statement: nodes.Assign) -> None:
+    def _assign(self, statement: Assign) -> None:
         target, value = statement.target, self._evaluate(statement.value)
         if statement.accumulate:
             value = cells_of(self._evaluate(target) + value)
