@@ -1,6 +1,7 @@
 """What a design asserts, as plain data. This and the step's program are all that the verifier sees."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from functools import cached_property
 
 import sympy as sp
@@ -22,12 +23,87 @@ class Learned:
 
 
 @dataclass(frozen=True)
+class Term:
+    """The law descends weight·value, with the weight held."""
+
+    name: str
+    value: sp.Expr
+    weight: sp.Expr
+
+
+@dataclass(frozen=True)
+class Leak:
+    """The gradient gains strength·(θ̂ − center). For a bank, θ̂ is each weight."""
+
+    strength: sp.Expr
+    center: Cells
+
+
+@dataclass(frozen=True)
+class Deadzone:
+    """The step computes `level` and then `pace`, which multiplies the gradient. They are σ's argument and slope."""
+
+    level: sp.Symbol
+    pace: sp.Symbol
+    width: sp.Expr
+    factor: sp.Expr
+    """The positive constant by which Q exceeds the level."""
+
+
+@dataclass(frozen=True)
+class Momentum:
+    """mass·(ν⁺ − ν)/dt + damping·ν⁺ = −gradient, where ν⁺ is the estimates' rate. Matrices may be diagonals."""
+
+    mass: Cells
+    damping: Cells
+    velocity: Cells
+    dt: sp.Expr
+
+
+@dataclass(frozen=True)
+class Multipliers:
+    """The gradient gains μ·∇g for each row, where μ = max(0, λ + stiffness·g) and dλ/dt = gain·(μ − λ)/stiffness."""
+
+    symbols: Cells
+    stiffness: Cells
+    gain: sp.Expr
+
+
+@dataclass(frozen=True)
 class Storage:
-    """The term ½·θ̃ᵀ·diag(factors)·Γ⁻¹·θ̃ that a group of estimates adds to Q."""
+    """One group's law, and the term that it adds to Q: the Bregman divergence of its metric, times the factors.
+
+    The metric is Γ⁻¹, times `metric` or the Jacobian of `slope` if there is one. Under Γ alone the term is
+    ½·θ̃ᵀ·diag(factors)·Γ⁻¹·θ̃.
+    """
 
     estimates: list[Learned]
     gain: Cells
     """Γ, or its diagonal."""
+    start: Mapping[sp.Symbol, sp.Expr] = field(default_factory=dict)
+    metric: Cells | None = None
+    slope: Cells | None = None
+    inverse: Cells | None = None
+    """The mirror map, with each estimate's symbol standing for its dual state."""
+    defined: Sequence[sp.Expr] = ()
+    terms: Sequence[Term] = ()
+    leak: Leak | None = None
+    deadzone: Deadzone | None = None
+    rows: Sequence[sp.Expr] = ()
+    """The set, as g ≤ 0."""
+    multipliers: Multipliers | None = None
+    """Without them, a solver keeps the estimates in the set."""
+    momentum: Momentum | None = None
+    temperature: sp.Expr | None = None
+    gate: sp.Basic = sp.true
+
+    @property
+    def symbols(self) -> list[sp.Symbol]:
+        return [symbol for learned in self.estimates for symbol in learned.symbols.flat]
+
+    @property
+    def pace(self) -> sp.Expr:
+        return self.deadzone.pace if self.deadzone else sp.S.One
 
 
 @dataclass(frozen=True)
@@ -45,7 +121,7 @@ class Subject:
 
     step: Program
     symbols: dict[Variable, Cells]
-    """What the step's fields, and its local for time, stand for."""
+    """What the step's fields, and its locals for time and a deadzone, stand for."""
     plant: dict[sp.Symbol, sp.Expr]
     """The rate of each of the plant's states."""
     inputs: dict[sp.Symbol, sp.Symbol | None]
@@ -60,6 +136,8 @@ class Subject:
     """What the value of each unknown or learned function depends on."""
     ranges: dict[sp.Symbol, tuple[sp.Expr, sp.Expr]]
     arguments: list[LyapunovArgument]
+    descents: list[Storage]
+    """The laws that have no Lyapunov function."""
 
     @cached_property
     def nominal(self) -> dict[sp.Symbol, sp.Expr]:

@@ -7,6 +7,8 @@ EXPRESSION_DEPTH = 60
 EXPRESSION_NODES = 5_000_000  # counting a shared part each time it is used
 DERIVATIVE_ORDER = 8
 BANK_NUMBERS = 2**27  # tables and weights together: 1 GiB in float64
+INEQUALITIES = 1024
+COUPLED = 2**18  # numbers in one matrix of a solver, which lives on the stack
 STEPS = 10**10
 DELAY = 100_000
 

@@ -1,5 +1,6 @@
 """Running adaptgen and its output the way that users do."""
 
+import math
 import os
 import runpy
 import shutil
@@ -7,11 +8,16 @@ import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 import adaptgen as ag
+from adaptgen.backends import c, numpy
 from adaptgen.backends.numpy import class_name
+from adaptgen.backends.printer import Precision
+from adaptgen.design.design import design
 from adaptgen.model.loader import shipped_models
+from adaptgen.program.nodes import Scope
 
 ROOT = Path(__file__).parent.parent
 STRICT = ["-std=c99", "-pedantic", "-Wall", "-Wextra", "-Wconversion", "-Wdouble-promotion", "-Werror"]
@@ -63,3 +69,66 @@ def run_firmware(model, folder, main, precision="float64", flags=()):
 
 def verdicts(model):
     return {claim.name: claim.verdict for claim in ag.verify(model).claims}
+
+
+class Stepper:
+    """A model's generated step, fed with recorded inputs. It skips the verifier, which other tests cover."""
+
+    def __init__(self, model, folder):
+        self.design, self.folder = design(model), folder
+        self.program = self.design.step.program
+
+    def run(self, inputs, target="c", precision="float64", flags=("-O0",)):
+        """The history of each estimate and output by name, and of the status. Banks give their output."""
+        fields = [*(f for f in self.program.scope(Scope.ESTIMATE) if not f.bank), *self.program.scope(Scope.OUTPUT)]
+        given = self.program.scope(Scope.INPUT)
+        samples = len(next(iter(inputs.values())))
+        table = np.column_stack([np.reshape(inputs[f.name], (samples, -1)) for f in given]).astype(precision)
+        run = self._c if target == "c" else self._numpy
+        rows = run(table, given, fields, Precision(precision), flags).astype(float)
+        ends = np.cumsum([0, *(math.prod(f.shape) for f in fields)])
+        parts = zip(fields, ends, ends[1:], strict=False)
+        return {f.name: rows[:, a:b].reshape(-1, *f.shape) for f, a, b in parts} | {"status": rows[:, -1]}
+
+    def controller(self, precision="float64"):
+        ((name, source),) = numpy.print_controller(self.program, Precision(precision), [""], 1.0).items()
+        (self.folder / name).write_text(source)
+        return runpy.run_path(str(self.folder / name))[class_name(self.program.name)]()
+
+    def _numpy(self, table, given, fields, precision, flags):
+        controller, rows = self.controller(precision), []
+        for sample in table:
+            parts = np.split(sample, np.cumsum([math.prod(f.shape) for f in given]))
+            out = controller.step(**{f.name: part.reshape(f.shape) for f, part in zip(given, parts, strict=False)})
+            values = [getattr(controller.estimates if f.scope is Scope.ESTIMATE else out, f.name) for f in fields]
+            assert all(value.dtype == precision.value for value in values)
+            rows.append([*np.concatenate([np.ravel(value) for value in values]), out.status])
+        return np.array(rows)
+
+    def _c(self, table, given, fields, precision, flags):
+        name, real = self.program.name, "float" if precision == "float32" else "double"
+        places = [f"c.{'estimates' if f.scope is Scope.ESTIMATE else 'held'}.{f.name}" for f in fields]
+        sources = c.print_controller(self.program, precision, ["For a test."], 1.0)
+        sources["main.c"] = f"""#include <stdio.h>
+            #include "{name}.h"
+            int main(void) {{
+                static {name}_instance c; {name}_inputs in; {name}_outputs out;
+                {name}_init(&c);
+                while (fread(&in, sizeof in, 1, stdin)) {{
+                    const {real} status = ({real}){name}_step(&c, &in, &out);
+                    {"".join(f"fwrite(&{place}, sizeof {place}, 1, stdout);" for place in [*places, "status"])}
+                }}
+                return 0;
+            }}
+            """
+        for file, text in sources.items():
+            (self.folder / file).write_text(text)
+        units = [file for file in sources if file.endswith(".c")]
+        compiler = tool(os.environ.get("CC", "gcc"))
+        subprocess.run(
+            [compiler, *STRICT, "-Wshadow", *flags, *units, "-lm", "-o", "main"], cwd=self.folder, check=True
+        )
+        output = subprocess.run(
+            [self.folder / "main"], input=table.tobytes(), stdout=subprocess.PIPE, check=True
+        ).stdout
+        return np.frombuffer(output, precision.value).reshape(len(table), -1)

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from sympy.utilities.iterables import connected_components
 
 from adaptgen.algebra.exact import Cells, cells_of, map_cells, rational, read_cells
-from adaptgen.algebra.normal_form import from_flint, to_flint
+from adaptgen.algebra.normal_form import from_flint, normal_form, to_flint
 from adaptgen.errors import ModelError
 
 ExactMatrix = Any  # flint.fmpq_mat
@@ -23,6 +23,26 @@ def exact_matrix(cells: Cells) -> ExactMatrix:
     """An irrational entry, such as sqrt(2), is taken at the float that generated code holds for it."""
     rows = [[cell if cell.is_Rational else rational(float(cell)) for cell in row] for row in cells]
     return flint.fmpq_mat([[to_flint(cell) for cell in row] for row in rows])
+
+
+def inverse(matrix: Cells) -> Cells:
+    """Of a square matrix, or of a diagonal."""
+    if matrix.ndim < 2:
+        return cells_of(1 / matrix)
+    if all(entry.is_Rational for entry in matrix.flat):
+        return map_cells(from_flint, cells_of(exact_matrix(matrix).inv().tolist()))
+    return map_cells(lambda entry: normal_form(entry).expression(), cells_of(sp.Matrix(matrix).inv()))
+
+
+def as_square(matrix: Cells) -> Cells:
+    """A square matrix as it is, and a diagonal as its matrix."""
+    return matrix if matrix.ndim == 2 else np.where(np.eye(len(matrix), dtype=bool), matrix, sp.S.Zero)
+
+
+def compact(matrix: Cells) -> Cells:
+    """The diagonal of a matrix that has nothing else, and any other as it is."""
+    diagonal = matrix.ndim == 2 and np.count_nonzero(matrix != 0) == np.count_nonzero(np.diag(matrix) != 0)
+    return np.diag(matrix) if diagonal else matrix
 
 
 def lowest_direction(matrix: ExactMatrix) -> tuple[int, list[sp.Rational]]:

@@ -21,8 +21,8 @@ from adaptgen.model.declarations import Declaration, Role, Scenario
 from adaptgen.numerics.runge_kutta import integrate
 from adaptgen.program.builder import Builder, section, size_of, unpack
 from adaptgen.program.names import Namespace
-from adaptgen.program.nodes import ZERO, Apply, Counter, Expr, Kind, Number, Scope, View, every
-from adaptgen.program.statements import Break, CallStep, Program
+from adaptgen.program.nodes import ZERO, Apply, Counter, Expr, Kind, Number, Scope, Status, View, all_of
+from adaptgen.program.statements import CallStep, Program
 from adaptgen.scalar.lowering import Lowering
 
 _MOST_SUBSTEPS = 1024
@@ -62,9 +62,8 @@ class _LoopWriter:
         self.builder = Builder(Namespace(self.step.program.names))
         self.lowering = Lowering(self.builder)
         self.values = self.model.values(*Role) | scenario.values
-        tunables = {symbol: self.values[symbol] for symbol in self.model.symbols(Role.TUNABLE)}
         for adaptation in self.model.adaptations:
-            adaptation.geometry.check(len(adaptation.symbols), tunables)
+            adaptation.check_with(scenario.values, scenario.place)
         self.simulate = Expander(self._definition)
         """Writes an expression in terms of time, the plant's state, settings and what the controller holds."""
         self.states = self.model.declared(Role.STATE)
@@ -145,9 +144,8 @@ class _LoopWriter:
                 values |= self._collect(applied, k)
                 errors = [values[None]] if self.errors else []
                 builder.pack(log[k], [*(values[each] for each in self.signals), *errors, status, ZERO])
-                healthy = Apply("and", Apply("eq", status, ZERO), every(Apply("le", Apply("abs", log[k]), bound[0])))
-                with builder.when(Apply("not", healthy)):
-                    builder.emit(Break())
+                accepted = Apply("or", *(Apply("eq", status, Number(int(s))) for s in (Status.OK, Status.NOT_LEARNED)))
+                builder.break_if(~all_of(accepted, abs(log[k]) <= bound[0]))
                 if self.rates:
                     most = _MOST_SUBSTEPS_IF_SWITCHED if switched else _MOST_SUBSTEPS
                     builder.assign(log[k][width - 1], self._advance(time, plant, substeps[0], most))

@@ -9,6 +9,7 @@ from adaptgen.design.definitions import Definition, with_regressors
 from adaptgen.design.internal_states import InternalGroup, internal_groups
 from adaptgen.design.speed_gradient import Derivation, derive_laws
 from adaptgen.design.system import System
+from adaptgen.design.updates import Update, derive_updates
 from adaptgen.errors import ModelError
 from adaptgen.model.declarations import Declaration, Role
 from adaptgen.program.names import Namespace
@@ -19,6 +20,7 @@ class Controller:
     system: System
     definitions: list[Definition]
     derivations: list[Derivation]
+    updates: list[Update]
     gradients: dict[sp.Symbol, sp.Expr]
     bank_arguments: dict[Declaration, Cells]
     feedback: dict[sp.Symbol, sp.Expr]
@@ -32,7 +34,8 @@ class Controller:
 
     def needed_symbols(self) -> set[sp.Symbol]:
         arguments = [cell for cells in self.bank_arguments.values() for cell in cells.flat]
-        needed = set(symbols_in(*self.gradients.values(), *arguments, *self.after_learning()))
+        laws = [value for update in self.updates for value in update.reads()]
+        needed = set(symbols_in(*self.gradients.values(), *arguments, *laws, *self.after_learning()))
         for definition in reversed(self.definitions):
             if not needed.isdisjoint(definition.symbols.flat):
                 needed.update(symbols_in(*definition.values.flat))
@@ -59,6 +62,7 @@ def derive_controller(system: System, names: Namespace) -> Controller:
         system,
         [*(d.error for d in derivations), *(replace(d, values=map_cells(shorten, d.values)) for d in later)],
         derivations,
+        derive_updates(system, derivations, names),
         shortened({symbol: value for d in derivations for symbol, value in d.gradient.items()}),
         {each: _bank_arguments(system, each) for each in system.model.declared(Role.ESTIMATE) if each.features},
         shortened(feedback),

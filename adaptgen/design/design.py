@@ -14,11 +14,11 @@ import sympy as sp
 
 from adaptgen.algebra.exact import Cells, map_cells
 from adaptgen.algebra.normal_form import TooLargeError
-from adaptgen.claims import Learned, LyapunovArgument, Storage, Subject
+from adaptgen.claims import Learned, LyapunovArgument, Storage, Subject, Term
 from adaptgen.design.controller import Controller, derive_controller
-from adaptgen.design.speed_gradient import Derivation
 from adaptgen.design.step import Step, write_step
 from adaptgen.design.system import System
+from adaptgen.design.updates import Update
 from adaptgen.errors import ModelError, Place
 from adaptgen.model.declarations import Role
 from adaptgen.model.model import Model
@@ -62,7 +62,15 @@ def design(model: Model) -> Design:
             if each.arguments is not None
         },
         ranges=system.ranges,
-        arguments=[_argument(derivation, step) for derivation in controller.derivations],
+        arguments=[
+            LyapunovArgument(
+                each.declared_function,
+                each.error.pairs(),
+                [_storage(update, step) for update in controller.updates if update.derivation is each],
+            )
+            for each in controller.derivations
+        ],
+        descents=[_storage(update, step) for update in controller.updates if not update.derivation],
     )
     return Design(model, controller, step, subject)
 
@@ -71,20 +79,32 @@ def _first_law(model: Model) -> Place:
     return model.adaptations[0].place if model.adaptations else model.place
 
 
-def _argument(derivation: Derivation, step: Step) -> LyapunovArgument:
-    storage = [
-        Storage(
-            [
-                Learned(
-                    e.name, e.symbols, step.fields[e].variable, map_cells(derivation.factors.get, e.symbols), e.ideal
-                )
-                for e in adaptation.estimates
-            ],
-            adaptation.geometry.matrix(len(adaptation.symbols)),
-        )
-        for adaptation in derivation.adaptations
-    ]
-    return LyapunovArgument(derivation.declared_function, derivation.error.pairs(), storage)
+def _storage(update: Update, step: Step) -> Storage:
+    adaptation, noise = update.adaptation, update.adaptation.law.noise
+    factors = update.derivation.factors if update.derivation else dict.fromkeys(adaptation.symbols, sp.S.One)
+    chart = adaptation.chart if update.momentum else update.chart
+    return Storage(
+        [
+            Learned(
+                each.name, each.symbols, step.fields[each].variable, map_cells(factors.get, each.symbols), each.ideal
+            )
+            for each in adaptation.estimates
+        ],
+        chart.gain,
+        adaptation.group.start,
+        chart.metric,
+        chart.slope,
+        chart.inverse,
+        chart.defined,
+        [Term(cost.name, cost.value, cost.weight) for cost in update.costs],
+        update.leak,
+        update.deadzone,
+        update.rows,
+        update.multipliers,
+        update.momentum,
+        1 / noise.beta if noise else None,
+        update.gate,
+    )
 
 
 def fingerprint(model: Model) -> str:
@@ -111,7 +131,7 @@ def fingerprint(model: Model) -> str:
     )
     equations = tuple((symbol, equation.right) for symbol, equation in (model.odes | model.feedbacks).items())
     laws = tuple(
-        (tuple(law.symbols), tuple((o.function, o.errors) for o in law.objectives), flat(law.geometry.entries))
-        for law in model.adaptations
+        (tuple(each.symbols), each.law.when, *(part for slot in each.law.slots for part in slot.parts()))
+        for each in model.adaptations
     )
     return digest((model.name, model.dt, declarations, equations, laws))[:16]

@@ -7,13 +7,16 @@ import sympy as sp
 
 from adaptgen.algebra.coordinates import ErrorCoordinates, error_coordinates
 from adaptgen.algebra.exact import cells_of, symbols_in
-from adaptgen.algebra.matrices import connected
+from adaptgen.algebra.matrices import as_square, connected
 from adaptgen.algebra.normal_form import normal_form
 from adaptgen.algebra.text import text
 from adaptgen.design.definitions import Definition, define
 from adaptgen.design.system import System
 from adaptgen.design.unknown_factors import separate
 from adaptgen.errors import ModelError
+from adaptgen.laws.admissible import metric_of
+from adaptgen.laws.leakage import Regularizer
+from adaptgen.laws.slots import Objective
 from adaptgen.model.declarations import Adaptation, Role
 from adaptgen.program.names import Namespace
 from adaptgen.scalar.jacobian import jacobian
@@ -45,9 +48,9 @@ class Derivation:
 
 def derive_laws(system: System, feedback: dict[sp.Symbol, sp.Expr], names: Namespace) -> list[Derivation]:
     groups: dict[tuple[sp.Expr, ...], list[Adaptation]] = {}
-    for adaptation in system.model.adaptations:
-        function = sp.Add(*(objective.function for objective in adaptation.objectives))
-        errors = dict.fromkeys(error for objective in adaptation.objectives for error in objective.errors)
+    for adaptation in filter(lambda each: each.law.tracking, system.model.adaptations):
+        function = sp.Add(*(objective.function for objective in adaptation.law.tracking))
+        errors = dict.fromkeys(error for objective in adaptation.law.tracking for error in objective.errors)
         groups.setdefault(tuple(map(system.close, (function, *errors))), []).append(adaptation)
     return [_derive(system, feedback, names, key[0], key[1:], group) for key, group in groups.items()]
 
@@ -87,12 +90,23 @@ def _derive(
         factors[symbol], gradient[symbol] = separate(system, gradient.get(symbol, sp.S.Zero), definitions)
     # One law may use the rate that another gives, as the estimate of an inverse gain does in backstepping.
     if wanted := [s for s in symbols_in(*gradient.values()) if model.open_rates.get(s) in gradient]:
-        laws = {s: value for each in adaptations for s, value in each.rates(gradient).items()}
-        known = {s: laws[model.open_rates[s]] for s in wanted if not laws[model.open_rates[s]].has(*wanted)}
+        laws = {s: value for each in adaptations if each.law.is_plain for s, value in each.rates(gradient).items()}
+        given = {s: laws[model.open_rates[s]] for s in wanted if model.open_rates[s] in laws}
+        known = {s: law for s, law in given.items() if not law.has(*wanted)}
         gradient = {symbol: value.xreplace(known) for symbol, value in gradient.items()}
     for adaptation in adaptations:
         _require_computable(system, adaptation, gradient)
         _share_factors(adaptation, gradient, factors)
+        first, own = (
+            list(each.law.deadzone.parts()) if each.law.deadzone else [] for each in (adaptations[0], adaptation)
+        )
+        if own != first:
+            raise ModelError(
+                f"this law and the one at {adaptations[0].place} share Q but not a deadzone, so their cross terms "
+                "would not cancel",
+                "give both the same deadzone=",
+                adaptation.place,
+            )
     return Derivation(adaptations, declared, error, coordinates, function, signal, gradient, factors, list(tuned))
 
 
@@ -149,12 +163,6 @@ def _require_computable(system: System, adaptation: Adaptation, gradient: dict[s
     for estimate in adaptation.estimates:
         values = [gradient[symbol] for symbol in estimate.symbols.flat]
         what = f"the update law for {estimate.name}"
-        if not any(value != 0 for value in values):
-            raise ModelError(
-                f"dQ/dt does not depend on {estimate.name}, so nothing can be learned about it",
-                "use the estimate in the feedback, and let Q include a state that the control drives directly",
-                place,
-            )
         used = symbols_in(*values)
         for symbol in used:
             if model.role_of(model.open_rates.get(symbol)) is Role.ESTIMATE:
@@ -183,24 +191,37 @@ def _require_computable(system: System, adaptation: Adaptation, gradient: dict[s
 def _share_factors(
     adaptation: Adaptation, gradient: dict[sp.Symbol, sp.Expr], factors: dict[sp.Symbol, sp.Expr]
 ) -> None:
-    """A full gain can absorb only a factor that is common to the estimates that it couples."""
-    symbols = adaptation.symbols
-    gain = adaptation.geometry.matrix(len(symbols))
-    if gain.ndim == 1:
-        return
-    if len(adaptation.estimates) > 1 and any(estimate.features for estimate in adaptation.estimates):
+    """A law can absorb only a factor that is common to the estimates that it couples."""
+    symbols, chart, law = adaptation.symbols, adaptation.chart, adaptation.law
+    if chart.gain.ndim == 2 and len(adaptation.estimates) > 1 and adaptation.group.banks:
         raise ModelError(
             "a full gain cannot couple a bank of features with other estimates",
             "give the bank an m.adapt of its own",
             adaptation.place,
         )
-    for group in connected(np.asarray(gain != 0)):
+    if len({factors[symbol] for symbol in symbols}) == 1:
+        return
+    position = {symbol: i for i, symbol in enumerate(symbols)}
+    links = np.asarray(as_square(chart.gain) != 0) | np.asarray(as_square(metric_of(chart, adaptation.group)) != 0)
+    costs = [
+        cost
+        for slot in (*law.objectives, law.leakage)
+        if isinstance(slot, Objective | Regularizer)
+        for cost in slot.costs()
+    ]
+    for joint in (*law.rows(adaptation.group), *(term for cost in costs for term in sp.Add.make_args(cost.value))):
+        members = [position[symbol] for symbol in symbols_in(joint) if symbol in position]
+        links[np.ix_(members, members)] = True
+    culprit = "gain" if chart.gain.ndim == 2 else "potential, set or loss"
+    for group in connected(links):
         driven = {factors[symbols[i]]: symbols[i] for i in group if gradient[symbols[i]] != 0}
         if len(driven) > 1:
             listed = " and ".join(f"{symbol} (factor {text(factor)})" for factor, symbol in list(driven.items())[:2])
             raise ModelError(
-                f"the gain couples {listed}, so it cannot absorb their unknown factors",
-                "make the gain block diagonal, with a block for each factor",
+                f"the {culprit} couples {listed}, so the law cannot absorb their unknown factors",
+                "make the gain block diagonal, with a block for each factor"
+                if chart.gain.ndim == 2
+                else "give the estimates of each factor an m.adapt of their own, or use a Box",
                 adaptation.place,
             )
         factors.update(dict.fromkeys((symbols[i] for i in group), next(iter(driven), sp.S.One)))

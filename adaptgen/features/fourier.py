@@ -86,7 +86,7 @@ class FourierBank:
         phase = builder.let(f"{self.name}_phase", self.phases + arguments @ self.frequencies)
         return builder.let(f"{self.name}_feature", Apply("cos_turns", phase))
 
-    def apply(self, weights: View, activations: View) -> Expr:
+    def apply(self, weights: Expr, activations: View) -> Expr:
         return weights @ activations
 
     def transpose_apply(self, signal: View, activations: View) -> Expr:

@@ -1,1 +1,1 @@
-"""The slots of `Model.adapt`: what to lower, and in which geometry."""
+"""The slots of `Model.adapt`. A slot says what it adds to one minimisation, and `design` writes the step."""

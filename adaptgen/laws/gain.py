@@ -1,23 +1,21 @@
 """The Euclidean geometry: a constant gain."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 import sympy as sp
 
 from adaptgen.algebra.exact import Cells, cells_of, map_cells, read_cells
-from adaptgen.algebra.matrices import exact_matrix, lowest_direction
+from adaptgen.algebra.matrices import compact, exact_matrix, lowest_direction
 from adaptgen.algebra.text import text
 from adaptgen.errors import ModelError, caller
-from adaptgen.program.builder import size_of, unpack
-from adaptgen.program.nodes import Expr
-from adaptgen.scalar.lowering import Lowering
+from adaptgen.laws.slots import Chart, Geometry, Group
 
 _REMEDY = "give a positive number, a list of them, or a symmetric positive definite matrix"
 
 
-class Gain:
+class Gain(Geometry):
     """dθ̂/dt = −Γ·gradient, for a scalar, a diagonal (a list) or a full matrix Γ. Tunables are allowed.
 
     >>> Gain([[2, 0], [0, 5]]).entries
@@ -28,14 +26,13 @@ class Gain:
         self.place = caller()
         entries = read_cells(gain, "the gain")
         if entries.ndim == 2 and len(entries) > 1:
-            entries = _symmetric(entries)
-            if np.count_nonzero(entries != 0) == np.count_nonzero(np.diag(entries) != 0):
-                entries = np.diag(entries)
+            entries = compact(_symmetric(entries))
         self.entries: Cells = entries.reshape(()) if entries.size == 1 else entries.squeeze()
         if all(entry.is_number for entry in entries.flat):
             self._require_definite({})
 
-    def check(self, size: int, tunables: Mapping[sp.Symbol, sp.Expr]) -> None:
+    def check(self, group: Group) -> None:
+        size, tunables = len(group.symbols), group.tunables
         if self.entries.ndim and len(self.entries) != size:
             raise ModelError(
                 f"the gain has {len(self.entries)} rows, but the estimates have {size} elements",
@@ -47,38 +44,8 @@ class Gain:
                 raise ModelError(f"the gain {text(entry)} is not constant", "use numbers and tunables", self.place)
         self._require_definite(tunables)
 
-    def matrix(self, size: int) -> Cells:
-        """The diagonal, or the whole matrix if it is full."""
-        return self.entries if self.entries.ndim else np.full(size, self.entries.item())
-
-    def velocities(
-        self, lowering: Lowering, name: str, gradients: Sequence[Expr], shapes: Sequence[tuple[int, ...]]
-    ) -> list[Expr]:
-        """The rate of each estimate, given its gradient."""
-        builder = lowering.builder
-
-        def gain(label: str, entries: Cells) -> Expr:
-            if all(entry.is_number for entry in entries.flat):
-                return builder.constant(label, entries, "adaptation gain")
-            return lowering.lower(label, entries)
-
-        if not self.entries.ndim:
-            scalar = gain("gain", self.entries)
-            return [-(scalar * gradient) for gradient in gradients]
-        if self.entries.ndim == 1:
-            parts = np.split(self.entries, np.cumsum([size_of(shape) for shape in shapes])[:-1])
-            return [
-                -(gain("gain", part.reshape(shape)) * gradient)
-                for part, shape, gradient in zip(parts, shapes, gradients, strict=True)
-            ]
-        whole = [
-            g if g.shape == shape else builder.let(f"{name}_gradient", g, shape)
-            for g, shape in zip(gradients, shapes, strict=True)
-        ]
-        velocity = -(gain("gain", self.entries) @ builder.joined(f"{name}_gradient", whole))
-        if len(shapes) == 1 and len(shapes[0]) == 1:
-            return [velocity]
-        return unpack(builder.let("velocity", velocity), shapes)
+    def chart(self, group: Group) -> Chart:
+        return Chart(self.entries if self.entries.ndim else group.spread(self.entries, "the gain"))
 
     def _require_definite(self, tunables: Mapping[sp.Symbol, sp.Expr]) -> None:
         values = map_cells(lambda entry: entry.xreplace(tunables), self.entries)

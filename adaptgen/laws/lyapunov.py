@@ -6,9 +6,10 @@ import sympy as sp
 
 from adaptgen.algebra.exact import read_cells
 from adaptgen.errors import ModelError, caller
+from adaptgen.laws.slots import Objective
 
 
-class Lyapunov:
+class Lyapunov(Objective):
     """Estimates descend the speed gradient ∂(dQ/dt)/∂θ̂.
 
     Q is a function of the error, and may also depend on time, states and unknowns. Leave out the term in

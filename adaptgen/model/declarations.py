@@ -1,16 +1,17 @@
 """The records that a Model keeps."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from enum import Enum
+from functools import cached_property
 
 import sympy as sp
 
 from adaptgen.algebra.exact import Cells, cells_of
-from adaptgen.errors import Place
+from adaptgen.errors import ModelError, Place
 from adaptgen.features.fourier import Fourier
-from adaptgen.laws.gain import Gain
-from adaptgen.laws.lyapunov import Lyapunov
+from adaptgen.laws.law import Law
+from adaptgen.laws.slots import Chart, Group
 
 
 class Role(Enum):
@@ -58,19 +59,32 @@ class Equation:
 @dataclass(frozen=True, eq=False)
 class Adaptation:
     estimates: list[Declaration]
-    objectives: tuple[Lyapunov, ...]
-    geometry: Gain
+    law: Law
+    group: Group
     place: Place
 
     @property
     def symbols(self) -> list[sp.Symbol]:
-        return [symbol for estimate in self.estimates for symbol in estimate.symbols.flat]
+        return self.group.symbols
+
+    @cached_property
+    def chart(self) -> Chart:
+        return self.law.geometry.chart(self.group)
 
     def rates(self, gradient: Mapping[sp.Symbol, sp.Expr]) -> dict[sp.Symbol, sp.Expr]:
-        """The update law in symbols, for people to read and for other laws to refer to."""
-        slopes = cells_of([gradient[symbol] for symbol in self.symbols])
-        gain = self.geometry.matrix(len(slopes))
+        """−Γ·gradient in symbols, for people to read and for other laws to refer to."""
+        slopes, gain = cells_of([gradient[symbol] for symbol in self.symbols]), self.chart.gain
         return dict(zip(self.symbols, -gain * slopes if gain.ndim == 1 else -gain @ slopes, strict=True))
+
+    def check_with(self, values: Mapping[sp.Symbol, sp.Expr], place: Place) -> None:
+        """Checks the law again if a scenario has changed where it starts, or a tunable."""
+        group = self.group
+        start, tunables = ({s: values.get(s, v) for s, v in own.items()} for own in (group.start, group.tunables))
+        try:
+            if (start, tunables) != (group.start, group.tunables):
+                self.law.check(replace(group, start=start, tunables=tunables))
+        except ModelError as error:
+            raise ModelError(f"in this scenario {error.cause}", error.remedy, place) from None
 
 
 @dataclass(frozen=True)

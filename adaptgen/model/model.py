@@ -13,8 +13,10 @@ from adaptgen.algebra.symbols import TIME, Auxiliary, symbol_array
 from adaptgen.algebra.text import text
 from adaptgen.errors import ModelError, caller
 from adaptgen.features.fourier import Fourier
-from adaptgen.laws.gain import Gain
-from adaptgen.laws.lyapunov import Lyapunov
+from adaptgen.laws.constraints import Constraint
+from adaptgen.laws.langevin import Langevin
+from adaptgen.laws.law import read_law
+from adaptgen.laws.slots import Geometry, Group, Objective
 from adaptgen.model.declarations import Adaptation, Declaration, Equation, Role, Scenario
 from adaptgen.model.reading import fitted, read_name, read_numbers, read_ranges, read_shape, require_supported
 
@@ -154,30 +156,44 @@ class Model:
             cells = map_cells(lambda cell: total_derivative(cell, self.rate_of), cells)
         return _public(cells)
 
-    def adapt(self, estimates: Any, *objectives: Lyapunov, geometry: Gain | None = None) -> None:
-        """Learns the estimates by lowering the sum of the objectives, in the geometry (by default Gain(1))."""
+    def adapt(
+        self,
+        estimates: Any,
+        *objectives: Objective,
+        geometry: Geometry | None = None,
+        constraint: Constraint | None = None,
+        leakage: Any = None,
+        deadzone: Any = None,
+        inertia: Any = None,
+        noise: Langevin | None = None,
+        when: Any = None,
+    ) -> None:
+        """Learns the estimates by lowering the sum of the objectives. docs/laws.md describes every slot."""
         symbols = self._targets(estimates, "m.adapt", Role.ESTIMATE).ravel().tolist()
-        group = list(dict.fromkeys(self.owner[symbol] for symbol in symbols))
-        adaptation = Adaptation(group, objectives, Gain(1) if geometry is None else geometry, caller())
-        if symbols != adaptation.symbols:
+        members = list(dict.fromkeys(self.owner[symbol] for symbol in symbols))
+        if symbols != [symbol for member in members for symbol in member.symbols.flat]:
             raise ModelError(
                 "m.adapt was given part of an estimate, or an estimate twice",
                 "list each estimate whole and once; declare separate estimates for separate laws",
             )
         for earlier in self.adaptations:
-            for estimate in filter(earlier.estimates.__contains__, group):
+            for estimate in filter(earlier.estimates.__contains__, members):
                 raise ModelError(f"{estimate.name} already has a law, from {earlier.place}", "remove one of the two")
-        if not objectives or not all(isinstance(objective, Lyapunov) for objective in objectives):
-            raise ModelError(
-                "m.adapt needs an objective", "write m.adapt(estimates, ag.Lyapunov(Q, error=e), geometry=...)"
-            )
-        if not isinstance(adaptation.geometry, Gain):
-            raise ModelError(f"geometry is {geometry!r}", "write geometry=ag.Gain(...)")
-        for objective in objectives:
-            self._read([objective.function, *objective.errors], "the Lyapunov function or its error")
-        self._read(adaptation.geometry.entries, "the gain")
-        adaptation.geometry.check(len(symbols), self.values(Role.TUNABLE))
-        self.adaptations.append(adaptation)
+        modifiers = {"leakage": leakage, "deadzone": deadzone, "inertia": inertia, "noise": noise}
+        law = read_law(objectives, when, geometry=geometry, constraint=constraint, **modifiers)
+        for slot in law.slots:
+            if given := [part for part in slot.parts() if isinstance(part, sp.Expr) and not part.is_number]:
+                self._read(given, f"ag.{type(slot).__name__}")
+        self._read(sp.Piecewise((1, law.when), (0, True)), "when")
+        start = {
+            symbol: law.first_weight(each.features.count) if each.features else value
+            for each in members
+            for symbol, value in each.values().items()
+        }
+        banks = frozenset(symbol for symbol in symbols if self.owner[symbol].features)
+        group = Group(symbols, start, self.values(Role.TUNABLE), self.dt, banks, bool(banks) and len(members) == 1)
+        law.check(group)
+        self.adaptations.append(Adaptation(members, law, group, caller()))
 
     def scenario(
         self,
@@ -206,7 +222,7 @@ class Model:
         for symbol, value in scenario.values.items():
             owner = self.owner[symbol]
             if owner.features:
-                raise ModelError(f"the weights of {owner.name} always start at zero", "leave it out of values")
+                raise ModelError(f"the weights of {owner.name} have a fixed start", "leave it out of values")
             if owner.role not in (Role.INPUT, Role.UNKNOWN, Role.UNKNOWN_FUNCTION):
                 read_number(value, f"the value of {symbol}", positive=bool(symbol.is_positive))
         for symbol, value in scenario.noise.items():
@@ -277,7 +293,7 @@ class Model:
                 "declare h = m.unknown_function(name, arguments, size) and pass of=h",
             )
         if any(estimate.values().values()):
-            raise ModelError(f"the weights of {estimate.name} always start at zero", "leave out initial=")
+            raise ModelError(f"the weights of {estimate.name} have a fixed start", "leave out initial=")
         estimate.arguments = cells_of(
             list(dict.fromkeys(cell for cells in functions if cells is not None for cell in cells))
         )

@@ -45,6 +45,15 @@ class Builder:
     def emit(self, statement: Statement) -> None:
         self._block.append(statement)
 
+    def extend(self, statements: Sequence[Statement]) -> None:
+        self._block += statements
+
+    def declare(self, name: str, shape: Shape) -> View:
+        """A new local array, to be filled later."""
+        local = self.variable(name, shape)
+        self.emit(Declare(local.variable))
+        return local
+
     def comment(self, *lines: str) -> None:
         self._block += map(Comment, lines)
 
@@ -77,6 +86,12 @@ class Builder:
     def whole(self, name: str, value: Expr) -> View:
         """A new local for a flag or an index."""
         local = self.variable(name, (), kind=Kind.INDEX)
+        self.assign(local, value)
+        return local
+
+    def like(self, name: str, model: View, value: Expr) -> View:
+        """A new local of another's shape and kind."""
+        local = self.variable(name, model.shape, kind=model.variable.kind)
         self.assign(local, value)
         return local
 
@@ -113,16 +128,16 @@ class Builder:
             return self.stored(name, parts[0])
         if not any(part.shape for part in parts):
             return self.let(name, Stack(*parts))
-        vector = self.variable(name, (sum(size_of(part.shape) for part in parts),))
-        self.emit(Declare(vector.variable))
+        vector = self.declare(name, (sum(size_of(part.shape) for part in parts),))
         self.pack(vector, parts)
         return vector
 
     @contextmanager
-    def when(self, condition: Expr, gate: bool = False) -> Iterator[None]:
+    def when(self, condition: Expr | None) -> Iterator[None]:
+        """Statements for when every element of the condition is true. None is always."""
         with self.nested() as body:
             yield
-        self.emit(If(nodes.every(condition), body, gate))
+        self.extend(body if condition is None else [If(nodes.every(condition), body)])
 
     def break_if(self, condition: Expr) -> None:
         with self.when(condition):
@@ -130,16 +145,19 @@ class Builder:
 
     @contextmanager
     def reaction(self) -> Iterator[None]:
-        """Statements that change nothing while no constraint is active."""
+        """Statements outside the law's smooth drift: a constraint's reaction, noise or a failure."""
         with self.nested() as body:
             yield
         self.emit(Solver(body))
 
     @contextmanager
-    def solving(self, unknown: View, near: Expr, residual: Callable[[], Expr]) -> Iterator[None]:
-        """Statements that leave `unknown` where the residual is zero."""
+    def solving(self, unknown: View, near: Expr, residual: Callable[[], Expr], opaque: bool = True) -> Iterator[None]:
+        """Statements that leave `unknown` where the residual is zero. Unless `opaque`, proofs can follow them."""
         with self.nested() as body:
             yield
+        if not opaque:
+            self.extend(body)
+            return
         with self.nested() as defining, self._local_names(Namespace(self.names.taken)):
             value = residual()
         self.emit(Solver(body, unknown, near, tuple(defining), value))

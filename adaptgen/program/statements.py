@@ -85,7 +85,8 @@ class Solver:
     """A numerical method with its contract. Printers print `body`, and proofs rely on the contract.
 
     The contract is that `unknown` ends within O(dt) of `near`, at a value for which `defining` computes a
-    `residual` of zero, apart from the reaction of a constraint. A body with no unknown is only such a reaction.
+    `residual` of zero, apart from the reaction of a constraint. A body with no unknown adds nothing to the
+    smooth drift: it is such a reaction, or noise.
     """
 
     body: list[Statement]

@@ -4,19 +4,27 @@ import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 
+import numpy as np
 import sympy as sp
 from sympy.printing.latex import LatexPrinter
 
-from adaptgen.algebra.exact import Cells, map_cells, symbols_in
+from adaptgen.algebra.convexity import gradient_of
+from adaptgen.algebra.exact import Cells, cells_of, map_cells, symbols_in
 from adaptgen.algebra.text import SumOver, as_written, equations, is_long, text
 from adaptgen.design.design import Design
+from adaptgen.design.elementwise import own
 from adaptgen.design.speed_gradient import Derivation
+from adaptgen.design.updates import Update
+from adaptgen.laws.admissible import metric_of
 from adaptgen.model.declarations import Declaration, Role
 from adaptgen.program.names import Namespace, identifier
 
 # How the left side of an equation is written, in text and in LaTeX.
 _VALUE = ("{}", "{}")
 _RATE = ("d({})/dt", r"\frac{{d}}{{dt}}\,{}")
+_DUAL = ("d(dual({}))/dt", r"\frac{{d}}{{dt}}\,\nabla\psi\left({}\right)")
+_METRIC = ("metric * d({})/dt", r"M\,\frac{{d}}{{dt}}\,{}")
+_ACCELERATION = ("(mass * d/dt + damping) d({})/dt", r"\left(m\frac{{d}}{{dt}} + d\right)\frac{{d}}{{dt}}\,{}")
 _GRADIENT = ("g({})", r"g\left({}\right)")
 
 _LATEX_TEXT = {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}", "|": r"\textbar{}"}
@@ -41,11 +49,24 @@ class DerivationText:
 
     @property
     def law(self) -> dict[sp.Symbol, sp.Expr]:
-        """dθ̂/dt in the model's own symbols. For a bank, it is the vector that multiplies the features."""
+        """dθ̂/dt in the model's own symbols, apart from any constraint, inertia or noise.
+
+        For a bank it is the vector that multiplies the features, apart from leakage and a mirror map as well.
+        """
         rates: dict[sp.Symbol, sp.Expr] = {}
-        for derivation in self.design.controller.derivations:
-            for adaptation in derivation.adaptations:
-                rates |= adaptation.rates(derivation.gradient)
+        for update in self.design.controller.updates:
+            symbols, group = update.adaptation.symbols, update.adaptation.group
+            moves = cells_of(list(_rates(update).values()))
+            metric = metric_of(update.adaptation.chart if update.momentum else update.chart, group)
+            if metric.ndim == 2:
+                moves = cells_of(list(sp.Matrix(metric).LUsolve(sp.Matrix(moves))))
+            else:
+                moves = moves / cells_of(
+                    [1 if s in group.banks else entry for s, entry in zip(symbols, metric, strict=True)]
+                )
+            rates |= zip(symbols, moves, strict=True)
+            for definition in reversed(update.paced):
+                rates |= {symbol: rates[symbol].xreplace(definition.pairs()) for symbol in symbols}
         for definition in reversed(self.design.controller.definitions):
             rates = {symbol: rate.xreplace(definition.pairs()) for symbol, rate in rates.items()}
         return rates
@@ -106,7 +127,8 @@ def _sections(design: Design) -> Iterator[_Section]:
         yield section
     for derivation in controller.derivations:
         yield _gradient(derivation)
-        yield _update(design, derivation)
+    for update in controller.updates:
+        yield _update(design, update)
     yield _sampled(design)
 
 
@@ -125,19 +147,49 @@ def _gradient(derivation: Derivation) -> _Section:
     return section
 
 
-def _update(design: Design, derivation: Derivation) -> _Section:
-    section = _Section("Update law: -gain times g")
-    for adaptation in derivation.adaptations:
-        rates = adaptation.rates(derivation.gradient)
-        for estimate in adaptation.estimates:
-            if estimate.features:
-                _bank_update(design, section, estimate, rates)
-            else:
-                section.add(_RATE, estimate.symbols, rates)
+def _rates(update: Update) -> dict[sp.Symbol, sp.Expr]:
+    """−Γ times the whole gradient. The leakage of a bank is left out, because it acts on each weight."""
+    symbols = update.adaptation.symbols
+    slopes = cells_of([update.derivation.gradient[s] if update.derivation else sp.S.Zero for s in symbols])
+    for cost in update.costs:
+        slopes = slopes + cost.weight * gradient_of(cost.value, symbols)
+    if update.leak:
+        leaks = np.array([symbol not in update.adaptation.group.banks for symbol in symbols], dtype=int)
+        slopes = slopes + update.leak.strength * leaks * (cells_of(symbols) - update.leak.center)
+    return update.adaptation.rates(dict(zip(symbols, update.pace * slopes, strict=True)))
+
+
+def _update(design: Design, update: Update) -> _Section:
+    adaptation, rates, chart = update.adaptation, _rates(update), update.chart
+    section = _Section("Update law: -gain times " + ("g" if adaptation.law.is_plain else "the gradient"))
+    section.lines += [f"{line[0].upper()}{line[1:]}." for line in adaptation.law.describe(text)]
+    for definition in update.paced:
+        section.add(_VALUE, definition.symbols, definition.values)
+    left = (
+        _ACCELERATION
+        if update.momentum
+        else _DUAL
+        if chart.slope is not None
+        else _RATE
+        if chart.is_constant
+        else _METRIC
+    )
+    for estimate in adaptation.estimates:
+        if estimate.features:
+            _bank_update(design, section, estimate, left, rates, update)
+        else:
+            section.add(left, estimate.symbols, rates)
     return section
 
 
-def _bank_update(design: Design, section: _Section, estimate: Declaration, rates: dict[sp.Symbol, sp.Expr]) -> None:
+def _bank_update(
+    design: Design,
+    section: _Section,
+    estimate: Declaration,
+    left: tuple[str, str],
+    rates: Mapping[sp.Symbol, sp.Expr],
+    update: Update,
+) -> None:
     def weight(symbol: sp.Symbol) -> sp.Symbol:
         return sp.Symbol(f"weight{symbol.name.removeprefix(estimate.name)}[k]")
 
@@ -145,19 +197,36 @@ def _bank_update(design: Design, section: _Section, estimate: Declaration, rates
     arguments = ", ".join(map(text, design.controller.bank_arguments[estimate][:8]))
     section.lines.append(f"With the features {estimate.features} of ({arguments}):")
     section.add(_VALUE, estimate.symbols, map_cells(lambda each: SumOver(each * feature), weights))
-    section.add(_RATE, weights, map_cells(lambda symbol: rates[symbol] * feature, estimate.symbols))
+    moves = map_cells(lambda symbol: rates[symbol] * feature, estimate.symbols)
+    if update.leak:
+        moves = moves - update.pace * update.leak.strength * own(update, estimate, update.chart.gain) * weights
+    section.add(left, weights, cells_of(moves))
 
 
 def _sampled(design: Design) -> _Section:
     steps = ["Read the sample; if it is not finite, hold the outputs and change nothing."]
-    if design.model.adaptations:
+    updates = design.controller.updates
+    if updates and all(update.adaptation.law.is_plain for update in updates):
         steps.append("Add dt times its rate to each estimate.")
+    else:
+        steps += [f"{', '.join(each.name for each in u.adaptation.estimates)}: {_method(u)}." for u in updates]
     if design.step.results:
         steps.append("Compute the outputs from the new estimates.")
     for group in design.controller.internals:
         steps.append(f"{', '.join(member.name for member in group.members)}: {group.method}.")
     numbered = [f"{number}. {step}" for number, step in enumerate(steps, 1)]
     return _Section(f"Sampled law, with dt = {float(design.model.dt):g} s", [*numbered])
+
+
+def _method(update: Update) -> str:
+    law = update.adaptation.law
+    if law.noise:
+        return "an explicit Euler-Maruyama step" + ", reflected at the boundary" * bool(update.rows)
+    implicit = [name for name, given in (("the loss", update.costs), ("the leakage", update.leak)) if given]
+    implicit += ["the multipliers"] * bool(update.multipliers) + ["the inertia"] * bool(update.momentum)
+    method = f"one step that is implicit in {' and '.join(implicit)}" if implicit else "add dt times the rate"
+    method += ", taken in the dual state" * (update.chart.slope is not None)
+    return method + "; of the steps that keep to the set, the best in the law's metric" * law.is_confined
 
 
 def _escaped(words: str) -> str:

@@ -23,7 +23,7 @@ def banner(model: Model, verification: Verification, precision: str) -> list[str
     lines += [model.description] if model.description else []
     lines += [f"Model {model.name}, hash {fingerprint(model)}, in {precision}.", ""]
     if not verification.claims:
-        return [*lines, "The model has no Lyapunov function, so nothing is claimed about it."]
+        return [*lines, "The model learns nothing, so nothing is claimed about it."]
     lines.append("Claims about the continuous-time law (`adaptgen verify` gives each in full):")
     for verdict in Verdict:
         if names := [claim.name for claim in verification.claims if claim.verdict is verdict]:

@@ -42,6 +42,8 @@ class Simulation:
     peak: dict[str, Any]
     rms: dict[str, Any]
     divergence: Divergence | None
+    not_learned: int
+    """Samples at which a law kept its last feasible estimates."""
 
     def __getitem__(self, name: str) -> Array:
         return self.signals[name]
@@ -51,7 +53,7 @@ class Simulation:
         return f"<Simulation of {self.scenario}: {self.steps} steps of {', '.join(self.signals)}{ending}>"
 
     def to_json(self) -> dict[str, Any]:
-        keys = ("scenario", "backend", "precision", "steps", "final", "peak", "rms")
+        keys = ("scenario", "backend", "precision", "steps", "final", "peak", "rms", "not_learned")
         return {key: getattr(self, key) for key in keys} | {"divergence": self.divergence and vars(self.divergence)}
 
 

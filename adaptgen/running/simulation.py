@@ -64,6 +64,7 @@ class Simulator:
         self.samples = max(1, int((scenario.seconds / self.model.dt).round())) + 1
         self.backend, self._run = self._start(design, backend)
         self.divergence: Divergence | None = None
+        self.not_learned, self._first_stall = 0, math.inf
         self._trouble = ""
 
     def _start(self, design: Design, backend: str | None) -> tuple[str, Run]:
@@ -97,6 +98,11 @@ class Simulator:
             if progress:
                 progress(done, self.samples)
         kept = kept[: math.ceil(done / stride)]
+        if self.not_learned:
+            log.warning(
+                f"the step returned NOT_LEARNED at {self.not_learned:,} of {done:,} samples, first at "
+                f"t = {self._first_stall:g} s: a set was empty, a solver reached its cap, or a step would not be stable"
+            )
 
         def by_name(table: Array) -> dict[str, Array]:
             ends = np.cumsum([1, *(each.symbols.size for each in self.loop.signals)])
@@ -121,6 +127,7 @@ class Simulator:
             peak=summary(peak),
             rms=summary(np.sqrt(squares / max(done, 1))),
             divergence=self.divergence,
+            not_learned=self.not_learned,
         )
 
     def _chunks(self) -> Iterator[Array]:
@@ -141,8 +148,13 @@ class Simulator:
             applied[: 1 + delay] = applied[count : count + 1 + delay]
             rows, status, error = record[:count, :-2], record[:count, -2], record[:count, -1]
             good = count
-            if status.any() or not np.abs(rows).max() <= bound:
-                good = int(np.argmax((status != 0) | ~(np.abs(rows) <= bound).all(axis=1)))
+            stalled = status == Status.NOT_LEARNED
+            rejected = (status != 0) & ~stalled
+            if rejected.any() or not np.abs(rows).max() <= bound:
+                good = int(np.argmax(rejected | ~(np.abs(rows) <= bound).all(axis=1)))
+            if stalled[:good].any():
+                self._first_stall = min(self._first_stall, times[stalled.argmax()])
+                self.not_learned += int(stalled[:good].sum())
             if not self._trouble:
                 self._trouble = _integration_trouble(times[:good], error[:good], loop.switched)
             if good:

@@ -5,7 +5,8 @@ elementwise expression, sums of like terms become products of arrays, and the re
 """
 
 from collections import defaultdict
-from collections.abc import Hashable, Iterable
+from collections.abc import Hashable, Iterable, Iterator
+from contextlib import contextmanager
 from functools import reduce
 
 import numpy as np
@@ -17,6 +18,7 @@ from adaptgen.program.nodes import (
     ONE,
     Apply,
     Expr,
+    Scope,
     Span,
     Stack,
     Variable,
@@ -51,6 +53,34 @@ class Lowering:
         for index in np.ndindex(symbols.shape):
             self._elements[symbols[index]] = (view.variable, index)
         self._builds.clear()
+
+    @contextmanager
+    def at(self, symbols: Cells, view: View) -> Iterator[None]:
+        """Binds the symbols for the length of a block."""
+        earlier = {symbol: self._elements[symbol] for symbol in symbols.flat if symbol in self._elements}
+        self.bind(symbols, view)
+        yield
+        self._elements |= earlier
+        self._builds.clear()
+
+    def mapped(self, name: str, values: Cells, symbols: Cells, view: View) -> Expr:
+        """The values with the symbols at a variable. For a bank, the first value serves for every weight."""
+        if not view.bank:
+            with self.at(symbols, view):
+                return self.lower(name, values)
+        weight = Variable(name, (), Scope.LOCAL).view
+
+        def spread(node: Expr) -> Expr:
+            args = tuple(map(spread, node.args))
+            return (
+                view
+                if node == weight
+                else Apply("select", *args)
+                if is_operation(node, "where")
+                else node.with_args(args)
+            )
+
+        return spread(self.mapped(name, cells_of(values.flat[0]), cells_of(symbols.flat[0]), weight))
 
     def define(self, name: str, symbols: Cells, values: Cells) -> View:
         """Computes values into a local, for which the symbols then stand."""

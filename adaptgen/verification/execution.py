@@ -1,11 +1,14 @@
 """Runs the step's program on symbols, to read off the continuous-time law that it samples.
 
 Values are kept to first order in the sample time. An array along a bank's axis has one generic element,
-and a sum along that axis is a new symbol, so nothing here depends on the number of features.
+and a sum along that axis is a new symbol, so nothing here depends on the number of features. A solver is
+taken at its contract: its unknown moves at a rate for which the residual that it computes is zero.
 """
 
 from collections import defaultdict
+from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import count
 from typing import Any
 
 import numpy as np
@@ -18,7 +21,18 @@ from adaptgen.claims import Subject
 from adaptgen.program import nodes
 from adaptgen.program.nodes import SAMPLE_TIME, Axis, Expr, Scope, Variable, View
 from adaptgen.program.operations import OPERATIONS
-from adaptgen.program.statements import Assign, Comment, Declare, For, If, Return, Statement
+from adaptgen.program.statements import (
+    Assign,
+    Call,
+    Comment,
+    Declare,
+    For,
+    If,
+    Return,
+    Solver,
+    Statement,
+    variables_written,
+)
 
 
 class BankSums:
@@ -66,24 +80,33 @@ class ContinuousLaw:
     """Controls and outputs, and each learned function in terms of sums over its bank."""
     weights: dict[Variable, Cells]
     sums: BankSums
+    jumps: dict[sp.Symbol, sp.Expr]
+    """How far each state moves in one sample, however short that is."""
+    balances: dict[sp.Symbol, sp.Expr]
+    """For each rate that a solver gives only implicitly, as a symbol, an expression that is zero."""
+    given: dict[sp.Symbol, list[sp.Expr]]
+    """What the step computes for each local that has a symbol of its own."""
 
 
 def read_law(subject: Subject) -> ContinuousLaw:
     machine = _Machine(subject)
-    before = dict(machine.values)
+    before = {field: machine.value_of(field) for field in subject.step.fields}
     machine.run(subject.step.functions[0].body)
-    rates, results = {}, {}
+    rates, results, jumps = {}, {}, {}
     for field in subject.step.fields:
-        if field.scope in (Scope.ESTIMATE, Scope.INTERNAL):
+        if field.scope in (Scope.ESTIMATE, Scope.INTERNAL) or (
+            field.scope is Scope.LEARNING and field in subject.symbols
+        ):
             for old, new in zip(before[field].flat, machine.values[field].flat, strict=True):
-                start, slope = _first_order(new)
+                start, slope = map(machine.written_out, _first_order(new))
                 # A jump that does not shrink with the sample time stays in the rate, and spoils the proof.
-                rates[old] = slope + (start - old) / SAMPLE_TIME
+                rates[old], jumps[old] = slope + (start - old) / SAMPLE_TIME, start - old
         elif field.scope is Scope.OUTPUT:
             for symbol, value in zip(subject.symbols[field].flat, machine.values[field].flat, strict=True):
-                results[symbol] = _first_order(value)[0]
+                results[symbol] = machine.written_out(_first_order(value)[0])
     weights = {field: before[field][..., 0] for field in subject.step.fields if field.bank}
-    return ContinuousLaw(rates, results, weights, machine.sums)
+    balances = {rate: machine.written_out(balance) for rate, balance in machine.balances.items()}
+    return ContinuousLaw(rates, results, weights, machine.sums, jumps, balances, machine.computed)
 
 
 def _first_order(value: sp.Expr) -> tuple[sp.Expr, sp.Expr]:
@@ -108,30 +131,73 @@ class _Machine:
         self.values = dict(subject.symbols)
         self.given = {variable for variable in subject.symbols if variable.scope is Scope.LOCAL}
         self.counters: dict[Variable, int] = {}
-        for variable in (*subject.step.fields, *subject.step.constants):
-            if variable.bank:
-                self.values[variable] = self.sums.generic(variable.name, _sizes(variable.shape[:-1]))
-            elif variable.meaning is not None:
-                self.values[variable] = variable.meaning
-            elif variable not in self.values:
-                self.values[variable] = symbol_array(variable.name, _sizes(variable.shape))
+        self.computed: dict[sp.Symbol, list[sp.Expr]] = defaultdict(list)
+        self.solved: dict[sp.Symbol, sp.Expr] = {}
+        self.balances: dict[sp.Symbol, sp.Expr] = {}
+        self._unknowns = count()
+        for variable in filter(lambda field: field.bank, subject.step.fields):
+            self.values[variable] = self._arbitrary(variable.name, variable)
 
-    def run(self, statements: list[Statement]) -> None:
+    def value_of(self, variable: Variable) -> Cells:
+        """Whatever has not been computed here, such as a table or a solver's scratch, is arbitrary."""
+        if variable not in self.values:
+            label = variable.name if variable.scope is not Scope.LOCAL else f"{variable.name} {next(self._unknowns)}"
+            self.values[variable] = self._arbitrary(label, variable) if variable.meaning is None else variable.meaning
+        return self.values[variable]
+
+    def written_out(self, value: sp.Expr) -> sp.Expr:
+        while self.solved and not self.solved.keys().isdisjoint(symbols_in(value)):
+            value = value.xreplace(self.solved)
+        return value
+
+    def run(self, statements: Sequence[Statement]) -> None:
         for statement in statements:
             match statement:
-                case Assign() if statement.target.variable not in self.given:
+                case Assign(target, value) if target.variable in self.given:
+                    self.computed[self.values[target.variable].item()].append(
+                        _first_order(self._evaluate(value).item())[0]
+                    )
+                case Assign():
                     self._assign(statement)
-                case For(counter, int(count), body):
-                    for self.counters[counter] in range(count):
+                case For(counter, int(repeats), body):
+                    for self.counters[counter] in range(repeats):
                         self.run(body)
                 case If(body=[Return(status)]) if status:
                     pass  # the claims are about samples that are accepted
-                case Assign() | Comment() | Declare():
+                case If(body=body, gate=True):
+                    self.run(body)
+                case Solver(unknown=View() as unknown):
+                    self._solve(statement, unknown)
+                case Call():
+                    for variable in variables_written([statement]):
+                        self.values.pop(variable, None)
+                case Solver() | Comment() | Declare():
                     pass
                 case Return():
                     return
                 case _:
                     raise nodes.ProgramError(f"the verifier cannot read {type(statement).__name__} here")
+
+    def _arbitrary(self, label: str, variable: Variable) -> Cells:
+        if variable.bank:
+            return self.sums.generic(label, _sizes(variable.shape[:-1]))
+        return symbol_array(label, _sizes(variable.shape))
+
+    def _solve(self, solver: Solver, unknown: View) -> None:
+        rates = self._arbitrary(f"rate {next(self._unknowns)}", unknown.variable)
+        self.values[unknown.variable] = cells_of(self._evaluate(solver.near) + SAMPLE_TIME * rates)
+        self.run(solver.defining)
+        own = set(rates.flat)
+        for rate, residual in zip(
+            rates.flat, np.broadcast_to(self._evaluate(solver.residual), rates.shape).flat, strict=True
+        ):
+            start, slope = _first_order(residual)
+            balance = self.written_out(slope + start / SAMPLE_TIME)
+            factor = partial_derivative(balance, rate)
+            if own.intersection(symbols_in(balance)) == {rate} and rate not in symbols_in(factor):
+                self.solved[rate] = -balance.xreplace({rate: sp.S.Zero}) / factor
+            else:
+                self.balances[rate] = balance
 
     def _assign(self, statement: Assign) -> None:
         target, value = statement.target, self._evaluate(statement.value)
@@ -154,10 +220,14 @@ class _Machine:
         if isinstance(node, nodes.Number):
             return cells_of(node.value)
         if isinstance(node, View):
-            return self.values[node.variable][self._index(node)]
+            return self.value_of(node.variable)[self._index(node)]
         args = [self._evaluate(arg) for arg in node.args]
         if isinstance(node, nodes.Stack):
             return np.stack(args)
+        if isinstance(node, nodes.Transpose):
+            return args[0].T
+        if isinstance(node, nodes.Reduce) and node.operation == "add":
+            return cells_of(sp.Add(*args[0].flat))
         if isinstance(node, nodes.Dot):
             left, right = args
             products = np.moveaxis(left.reshape(left.shape + (1,) * (right.ndim - 1)) * right, left.ndim - 1, 0)

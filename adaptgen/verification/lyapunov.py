@@ -70,6 +70,11 @@ class LyapunovCheck:
             *self._assumptions(),
         ]
 
+    @property
+    def is_unique(self) -> bool:
+        """Were the ideal values the only ones to choose?"""
+        return len(self.declared) == len(self.estimates) or (not self.match.free and self.match.leftover == 0)
+
     def _positive(self) -> Claim:
         loop, name = self.loop, "positive_definite"
         function, label = self.function, "Q"
@@ -131,7 +136,7 @@ class LyapunovCheck:
         if self._is_general(proof):
             return Claim(name, Verdict.PROVED, statement + where)
         if others := [symbol for symbol in symbols_in(proof.expression) if symbol in loop.estimates]:
-            detail = f"{rate} depends on {others[0]}, which learns from another Q; give both laws the same one"
+            detail = f"{rate} depends on {others[0]}, which does not learn from this Q; give both laws the same one"
             return Claim(name, Verdict.UNDECIDED, detail)
         expression = with_true_functions(loop, proof.expression)
         samples = Samples(loop, [expression])
@@ -142,7 +147,7 @@ class LyapunovCheck:
         if point is None:
             return _sampled(name, statement, proof, samples, expression)
         # A failure with one choice of ideal values refutes the design only if there was no other to make.
-        if len(self.declared) == len(self.estimates) or (not self.match.free and self.match.leftover == 0):
+        if self.is_unique:
             return Claim(name, Verdict.REFUTED, f"{rate} is not negative, even with ideal estimates", named(point))
         if point := no_values_decrease(loop, self.rate, self.declared, self.estimates, point):
             detail = "whatever constant values the estimates take, dQ/dt is positive somewhere"

@@ -1,18 +1,15 @@
 """Looking for a point at which a claim fails. Floats find it, and high precision confirms it."""
 
-from collections.abc import Callable, Iterator, Sequence
-from functools import cache
+from collections.abc import Iterator, Sequence
 from itertools import islice
-from typing import Any
 
 import numpy as np
 import sympy as sp
-from numpy.typing import NDArray
 
 from adaptgen.algebra.exact import symbols_in
+from adaptgen.algebra.floats import Array, evaluate
 from adaptgen.verification.loop import Loop
 
-Array = NDArray[np.float64]
 Point = dict[sp.Symbol, sp.Expr]
 
 POINTS = 4000
@@ -38,9 +35,9 @@ class Samples:
         # Half of the points are drawn as errors, to get close to zero, and half as states, to fill their ranges.
         as_states = np.arange(POINTS) % 2 == 1
         for error in loop.errors if any(state in loop.subject.ranges for state in coordinates.replaced) else []:
-            columns[error] = np.where(as_states, _evaluate(coordinates.definitions[error], columns), columns[error])
-        columns |= {state: _evaluate(value, columns) for state, value in coordinates.replaced.items()}
-        inside = np.broadcast_to(~np.isnan(_evaluate(loop.domain, columns)), POINTS).copy()
+            columns[error] = np.where(as_states, evaluate(coordinates.definitions[error], columns), columns[error])
+        columns |= {state: evaluate(value, columns) for state, value in coordinates.replaced.items()}
+        inside = np.broadcast_to(~np.isnan(evaluate(loop.domain, columns)), POINTS).copy()
         for state in coordinates.replaced.keys() & loop.subject.ranges.keys():
             lower, upper = map(float, loop.subject.ranges[state])
             inside &= (lower <= columns[state]) & (columns[state] <= upper)
@@ -48,7 +45,7 @@ class Samples:
         self.count = int(inside.sum())
 
     def values(self, expression: sp.Expr) -> Array:
-        return np.broadcast_to(_evaluate(expression, self.columns), self.count)
+        return np.broadcast_to(evaluate(expression, self.columns), self.count)
 
     def point(self, index: int, errors: Sequence[sp.Expr] | None = None) -> Point | None:
         """A sample in exact numbers, with other errors if given. None if that leaves the ranges."""
@@ -116,31 +113,3 @@ def sign_at(expression: sp.Expr, point: Point) -> int | None:
 
 def named(point: Point) -> dict[str, float]:
     return {symbol.name: float(value) for symbol, value in sorted(point.items(), key=lambda item: item[0].name)}
-
-
-def _evaluate(expression: sp.Expr, columns: dict[sp.Symbol, Array]) -> Array:
-    """Node by node, because lambdify takes seconds over an expression of thousands of terms."""
-
-    @cache
-    def value(node: sp.Basic) -> Any:
-        if node.is_Symbol or node.is_number or not node.args:
-            return columns[node] if node.is_Symbol else np.float64(node) if node.is_number else bool(node)
-        if isinstance(node, sp.Piecewise):
-            return np.select(
-                [np.broadcast_to(value(p.cond), size) for p in node.args], [value(p.expr) for p in node.args]
-            )
-        if isinstance(node, sp.ITE):
-            return np.where(*map(value, node.args))
-        if node.is_Add:
-            return sum(map(value.__wrapped__, node.args))  # terms are too many to keep
-        return _numpy_function(node.func, len(node.args))(*np.broadcast_arrays(*map(value, node.args)))
-
-    size = len(next(iter(columns.values()), [0]))
-    with np.errstate(all="ignore"):
-        return np.asarray(value(expression), dtype=float)
-
-
-@cache
-def _numpy_function(function: type, arity: int) -> Callable[..., Any]:
-    arguments = sp.symbols(f"a:{arity}", real=True)
-    return sp.lambdify(arguments, function(*arguments), ["scipy", "numpy"])

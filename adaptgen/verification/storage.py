@@ -3,10 +3,11 @@
 import numpy as np
 import sympy as sp
 
+from adaptgen.algebra.convexity import gradient_of, jacobian_of
 from adaptgen.algebra.exact import Cells, cells_of, map_cells, symbols_in
-from adaptgen.algebra.matrices import exact_matrix, lowest_direction
-from adaptgen.algebra.normal_form import from_flint, normal_form
+from adaptgen.algebra.matrices import compact, exact_matrix, inverse, lowest_direction
 from adaptgen.algebra.signs import sign_of
+from adaptgen.algebra.symbols import Auxiliary
 from adaptgen.algebra.text import text
 from adaptgen.claims import Storage
 from adaptgen.verification.definiteness import listed
@@ -44,15 +45,36 @@ def gain_claim(loop: Loop, groups: list[Storage]) -> Claim:
     return Claim("gain", Verdict.PROVED, detail)
 
 
+def descent_claim(loop: Loop, group: Storage) -> Claim:
+    """Without a Lyapunov function: do the rates in the step's program balance the gradient of what is declared?"""
+    anywhere = {symbol: Auxiliary(f"any {symbol.name}", real=True) for symbol in group.symbols}
+    ideal_sums: dict[sp.Symbol, sp.Expr] = {}
+    residual = loop.form(_storage_rate(loop, group, anywhere, ideal_sums), ideal_sums)
+    if residual.is_zero:
+        detail = (
+            "the estimates move down the exact gradient in the law's metric, so with the signals held the loss falls"
+        )
+        return Claim(
+            "descent", Verdict.PROVED, detail if not group.momentum else "the tuner is driven by the exact gradient"
+        )
+    leftover = residual.expression()
+    samples, detail = Samples(loop, [leftover]), f"the law differs from the gradient flow by {text(leftover)}"
+    if point := samples.where_negative(-leftover):
+        return Claim("descent", Verdict.REFUTED, detail, named(point))
+    return Claim("descent", Verdict.SAMPLED, f"{detail}, which was zero at {samples.count} points")
+
+
 def cancellation_claim(loop: Loop, groups: list[Storage], rate: sp.Expr, ideal: Values) -> Claim:
     """dV/dt, with the rates that the step's program gives the estimates, against dQ/dt at the ideal values."""
     ideal_sums: dict[sp.Symbol, sp.Expr] = {}
     storage_rate = sp.Add(*(_storage_rate(loop, group, ideal, ideal_sums) for group in groups))
-    residual = loop.form(rate + storage_rate - loop.form(rate, ideal).expression(), ideal_sums)
+    residual = loop.form(groups[0].pace * (rate - loop.form(rate, ideal).expression()) + storage_rate, ideal_sums)
     if residual.is_zero:
         banks = any(learned.variable.bank for group in groups for learned in group.estimates)
         detail = "the update law cancels the cross terms exactly" + ", for any number of features" * banks
-        return Claim("cancellation", Verdict.PROVED, f"{detail}, so dV/dt is dQ/dt with ideal estimates")
+        others = any(group.terms or group.leak or group.rows or group.deadzone for group in groups)
+        detail += ", so dV/dt is dQ/dt with ideal estimates" + ", but for the terms that other claims cover" * others
+        return Claim("cancellation", Verdict.PROVED, detail)
     leftover = residual.expression()
     samples = Samples(loop, [leftover])
     if point := samples.where_negative(-leftover):
@@ -69,34 +91,64 @@ def _factors(group: Storage) -> list[sp.Expr]:
 
 
 def _storage_rate(loop: Loop, group: Storage, ideal: Values, ideal_sums: dict[sp.Symbol, sp.Expr]) -> sp.Expr:
-    """θ̃ᵀ·diag(factors)·Γ⁻¹·dθ̂/dt, summed over the features where θ̂ is a bank's weights."""
+    """θ̃ᵀ·diag(factors)·(metric·dθ̂/dt + the declared forces), summed over the features where θ̂ is a bank's weights.
+
+    The first part is the rate of the storage. The signs of the forces are the business of other claims.
+    """
     law = loop.law
-    misses: list[sp.Expr] = []
-    rates: list[sp.Expr] = []
+    moving: list[sp.Expr] = []
+    targets: list[sp.Expr] = []
     for learned in group.estimates:
         if learned.variable.bank:
             weights = law.weights[learned.variable].ravel()
             best = law.sums.generic(f"ideal {learned.variable.name}", weights.shape).ravel()
-            misses += list(weights - best)
-            rates += [law.rates[weight] for weight in weights]
+            moving += list(weights)
+            targets += list(best)
             # By assumption, the ideal weights give the ideal function.
             for function in filter(loop.sum_for.__contains__, learned.symbols.flat):
                 summand, scale = loop.sum_for[function]
                 total = law.sums.total(summand.xreplace(dict(zip(weights, best, strict=True))))
                 ideal_sums[total] = ideal[function] / scale
         else:
-            misses += [symbol - ideal[symbol] for symbol in learned.symbols.flat]
-            rates += [loop.rate(symbol) for symbol in learned.symbols.flat]
-    if group.gain.ndim == 1:
-        pushes = list(cells_of(rates) / group.gain)
-    else:
-        pushes = [sp.Add(*(row * cells_of(rates))) for row in _inverse(group.gain)]
-    terms = [factor * miss * push for factor, miss, push in zip(_factors(group), misses, pushes, strict=True)]
+            moving += list(learned.symbols.flat)
+            targets += [ideal[symbol] for symbol in learned.symbols.flat]
+    points = cells_of(moving)
+    pushes = _pushes(loop, group, points)
+    if group.leak:
+        pushes = pushes + group.pace * group.leak.strength * (points - group.leak.center)
+    terms = list(cells_of(_factors(group)) * (points - cells_of(targets)) * pushes)
+    misses = cells_of([symbol - ideal[symbol] for symbol in group.symbols])
+    terms += list(cells_of(_factors(group)) * misses * _forces(group))
     per_feature = law.sums.per_feature
     return sp.Add(*(term if per_feature.isdisjoint(symbols_in(term)) else law.sums.total(term) for term in terms))
 
 
-def _inverse(matrix: Cells) -> Cells:
-    if all(entry.is_Rational for entry in matrix.flat):
-        return map_cells(from_flint, cells_of(exact_matrix(matrix).inv().tolist()))
-    return map_cells(lambda entry: normal_form(entry).expression(), cells_of(sp.Matrix(matrix).inv()))
+def _pushes(loop: Loop, group: Storage, points: Cells) -> Cells:
+    """metric·dθ̂/dt, or with inertia mass·acceleration + damping·velocity."""
+    rates = cells_of([loop.law.rates[point] for point in points])
+    if group.momentum:
+        momentum = group.momentum
+        pushes = _times(momentum.mass, (rates - momentum.velocity) / momentum.dt) + _times(momentum.damping, rates)
+    else:
+        metric = group.metric if group.slope is None else compact(jacobian_of(group.slope, group.symbols))
+        at_points = dict(zip(group.symbols, points, strict=True))
+        moved = rates if metric is None else _times(map_cells(lambda entry: entry.xreplace(at_points), metric), rates)
+        pushes = _times(inverse(group.gain), moved)
+    # Taking away zero changes nothing, and removes the rates that a solver gives only implicitly.
+    return pushes - cells_of([loop.law.balances.get(rate, sp.S.Zero) for rate in rates])
+
+
+def _forces(group: Storage) -> Cells:
+    forces = [group.pace * term.weight * gradient_of(term.value, group.symbols) for term in group.terms]
+    if group.multipliers:
+        for price, stiffness, row in zip(
+            group.multipliers.symbols, group.multipliers.stiffness, group.rows, strict=True
+        ):
+            forces.append(
+                gradient_of(sp.Max(0, price + stiffness * row, evaluate=False) ** 2 / (2 * stiffness), group.symbols)
+            )
+    return cells_of([sp.Add(*(force[i] for force in forces)) for i in range(len(group.symbols))])
+
+
+def _times(matrix: Cells, vector: Cells) -> Cells:
+    return matrix * vector if matrix.ndim == 1 else cells_of([sp.Add(*(row * vector)) for row in matrix])

@@ -1,34 +1,71 @@
 """All the claims about one design."""
 
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import replace
 
 import sympy as sp
 
+from adaptgen.algebra.exact import symbols_in
+from adaptgen.algebra.normal_form import TooLargeError
 from adaptgen.algebra.text import text
-from adaptgen.claims import Subject
+from adaptgen.claims import Storage, Subject
 from adaptgen.verification.execution import read_law
-from adaptgen.verification.loop import Loop
-from adaptgen.verification.lyapunov import LyapunovCheck
+from adaptgen.verification.loop import Loop, Values
+from adaptgen.verification.lyapunov import LyapunovCheck, attempt
+from adaptgen.verification.sets import set_claims
+from adaptgen.verification.slots import slot_claims
+from adaptgen.verification.storage import descent_claim, gain_claim
 from adaptgen.verification.verdicts import Claim, Verdict, Verification
 from adaptgen.verification.zero_dynamics import zero_dynamics_claims
 
 
 def verify_subject(subject: Subject) -> Verification:
     claims = list(_declared_values(subject))
-    if not subject.arguments:
+    if not subject.arguments and not subject.descents:
         return Verification(claims)
     law = read_law(subject)
     ideal: dict[sp.Symbol, sp.Expr] = {}
+    owned: list[tuple[Storage, Claim]] = []
     for argument in subject.arguments:
         check = LyapunovCheck(Loop(subject, law, argument.errors), argument)
-        suffix = f"({check.learned[0].variable.name})" * (len(subject.arguments) > 1)
-        claims += [replace(claim, name=claim.name + suffix) for claim in check.claims()]
+        owned += [(argument.storage[0], claim) for claim in check.claims()]
+        for group in argument.storage:
+            owned += [
+                (group, claim) for claim in _slots(check.loop, group, check.function, check.ideal, check.is_unique)
+            ]
         ideal |= check.ideal
+    for group in subject.descents:
+        owned += [(group, claim) for claim in _descent(Loop(subject, law, {}), group)]
+    uses = Counter(claim.name for _, claim in owned)
+    for group, claim in owned:
+        shared = uses[claim.name] > 1 or (len(subject.arguments) > 1 and not any(group is g for g in subject.descents))
+        claims.append(replace(claim, name=claim.name + f"({group.estimates[0].variable.name})" * shared))
+    if not subject.arguments:
+        return Verification(claims)
     # Two functions may measure the same error.
     errors = {value: error for argument in subject.arguments for error, value in argument.errors.items()}
     whole = Loop(subject, law, {error: value for value, error in errors.items()})
     return Verification([*claims, *zero_dynamics_claims(whole, ideal)])
+
+
+def _slots(loop: Loop, group: Storage, function: sp.Expr | None, ideal: Values, unique: bool) -> Iterator[Claim]:
+    try:
+        yield from slot_claims(loop, group, function, ideal)
+        yield from set_claims(loop, group, None if function is None else ideal, unique)
+    except (TooLargeError, ZeroDivisionError):
+        yield Claim("slots", Verdict.UNDECIDED, "the law's other terms are too large, or divide by zero, to be checked")
+
+
+def _descent(loop: Loop, group: Storage) -> Iterator[Claim]:
+    yield attempt("gain", lambda: gain_claim(loop, [group]))
+    yield attempt("descent", lambda: descent_claim(loop, group))
+    yield from _slots(loop, group, None, {}, False)
+    driven = symbols_in(*(loop.bindings.get(symbol, symbol) for symbol in symbols_in(*loop.subject.plant.values())))
+    summed = {symbol for total, value in loop.bindings.items() if total in driven for symbol in symbols_in(value)}
+    if not loop.subject.arguments and not {*driven, *summed}.isdisjoint(group.symbols):
+        detail = "these estimates act on the plant, and without a Lyapunov function nothing is shown about that loop"
+        yield Claim("closed_loop", Verdict.UNDECIDED, detail)
 
 
 def _declared_values(subject: Subject) -> Iterator[Claim]:

@@ -1,0 +1,112 @@
+"""Proofs that an expression is convex, by rules of composition or by its Hessian. Failing proves nothing."""
+
+from collections.abc import Collection, Sequence
+
+import numpy as np
+import sympy as sp
+
+from adaptgen.algebra.calculus import partial_derivative, switches
+from adaptgen.algebra.exact import Cells, nodes, symbols_in
+from adaptgen.algebra.matrices import connected
+from adaptgen.algebra.normal_form import TooLargeError
+from adaptgen.algebra.signs import Positivity, Ranges, positivity
+from adaptgen.algebra.symbols import Auxiliary, symbol_array
+
+_AFFINE = frozenset({1, -1})
+_UNKNOWN: frozenset[int] = frozenset()
+
+
+def gradient_of(expression: sp.Expr, symbols: Sequence[sp.Symbol]) -> Cells:
+    """Term by term, so that a sum over many symbols takes time in proportion to its length."""
+    position = {symbol: i for i, symbol in enumerate(symbols)}
+    parts: list[list[sp.Expr]] = [[] for _ in symbols]
+    for term in sp.Add.make_args(expression):
+        for symbol in filter(position.__contains__, symbols_in(term)):
+            parts[position[symbol]].append(partial_derivative(term, symbol))
+    return np.array([sp.Add(*part) for part in parts], dtype=object)
+
+
+def jacobian_of(expressions: Cells, symbols: Sequence[sp.Symbol]) -> Cells:
+    return np.array([gradient_of(expression, symbols) for expression in expressions], dtype=object)
+
+
+def is_affine(expression: sp.Expr, symbols: Collection[sp.Symbol]) -> bool:
+    return _bend(expression, set(symbols)) == _AFFINE
+
+
+def is_convex(expression: sp.Expr, symbols: Sequence[sp.Symbol], ranges: Ranges) -> bool:
+    if 1 in _bend(expression, set(symbols)):
+        return True
+    # A Hessian says nothing about kinks.
+    gradient = gradient_of(expression, symbols)
+    if not set(symbols).isdisjoint(symbols_in(*switches(expression, *gradient))):
+        return False
+    return definiteness(jacobian_of(gradient, symbols), ranges, [expression]) >= Positivity.SEMIDEFINITE
+
+
+def definiteness(matrix: Cells, ranges: Ranges, defined: Sequence[sp.Expr] = ()) -> Positivity:
+    """Of a symmetric matrix or a diagonal, in the ranges and wherever the `defined` expressions are real."""
+    inside = (node.args[0] for node in nodes(*defined) if isinstance(node, sp.log) or is_root(node))
+    positive = {s: Auxiliary(s.name, positive=True) for s in inside if s.is_Symbol}
+    ranges = {positive.get(symbol, symbol): ends for symbol, ends in ranges.items()}
+    blocks = [[i] for i in range(len(matrix))] if matrix.ndim == 1 else connected(np.asarray(matrix != 0))
+    forms = {}
+    for block in blocks:
+        direction = symbol_array("direction", (len(block),))
+        entries = np.diag(matrix[block]) if matrix.ndim == 1 else matrix[np.ix_(block, block)]
+        forms[sp.Add(*(entries * np.outer(direction, direction)).flat).xreplace(positive)] = list(direction)
+    try:
+        return min(min(positivity(form, errors, ranges), Positivity.DEFINITE) for form, errors in forms.items())
+    except (TooLargeError, ZeroDivisionError):
+        return Positivity.UNPROVED
+
+
+def is_root(node: sp.Basic) -> bool:
+    """Is this a power that is real only for a base that is not negative?"""
+    return bool(node.is_Pow and not node.exp.is_Integer and not node.base.is_nonnegative)
+
+
+def _bend(node: sp.Expr, symbols: set[sp.Symbol]) -> frozenset[int]:
+    """1 if the node is convex, and -1 if it is concave. An affine one is both."""
+    if node.is_Symbol or symbols.isdisjoint(symbols_in(node)):
+        return _AFFINE
+    if node.is_Add:
+        return _AFFINE.intersection(*(_bend(term, symbols) for term in node.args))
+    if node.is_Mul:
+        varying, fixed = sp.sift(node.args, lambda factor: not symbols.isdisjoint(symbols_in(factor)), binary=True)
+        inner, factor = _bend(varying[0], symbols) if len(varying) == 1 else _UNKNOWN, sp.Mul(*fixed)
+        if inner == _AFFINE or factor.is_nonnegative:
+            return inner
+        return frozenset(-sign for sign in inner) if factor.is_nonpositive else _UNKNOWN
+    if isinstance(node, sp.Max | sp.Min):
+        sign = frozenset({1 if isinstance(node, sp.Max) else -1})
+        return sign.intersection(*(_bend(arg, symbols) for arg in node.args))
+    if isinstance(node, sp.Piecewise):
+        return _UNKNOWN
+    argument = node.args[0]
+    inner = _bend(argument, symbols)
+    if node.is_Pow and node.exp.is_number:
+        convex = (node.exp.is_even and node.exp > 0 and inner == _AFFINE) or (
+            node.exp >= 1 and 1 in inner and argument.is_nonnegative
+        )
+        if convex or (node.exp == sp.S.Half and all(_is_square(t, symbols) for t in sp.Add.make_args(argument))):
+            return frozenset({1})
+        return inner & {-1} if 0 < node.exp < 1 else _UNKNOWN
+    if isinstance(node, sp.log):
+        convex = all(_is_log_convex(term, symbols) for term in sp.Add.make_args(argument))
+        return frozenset({1}) if convex else inner & {-1}
+    if isinstance(node, sp.exp) or (isinstance(node, sp.Abs | sp.cosh) and inner == _AFFINE):
+        return inner & {1}
+    return _UNKNOWN
+
+
+def _is_square(term: sp.Expr, symbols: set[sp.Symbol]) -> bool:
+    factor, body = term.as_independent(*symbols, as_Add=False)
+    square = body == 1 or (body.is_Pow and body.exp == 2 and _bend(body.base, symbols) == _AFFINE)
+    return bool(factor.is_nonnegative and square)
+
+
+def _is_log_convex(term: sp.Expr, symbols: set[sp.Symbol]) -> bool:
+    factor, body = term.as_independent(*symbols, as_Add=False)
+    exponential = isinstance(body, sp.exp | sp.cosh) and 1 in _bend(body, symbols)
+    return bool(factor.is_nonnegative and (body == 1 or exponential))

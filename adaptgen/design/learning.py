@@ -1,0 +1,231 @@
+"""The part of the step that learns: each law in turn, behind its gate, and then the banks' passes."""
+
+from collections.abc import Hashable
+from functools import cache
+
+import numpy as np
+import sympy as sp
+
+from adaptgen.algebra.exact import cells_of, map_cells, symbols_in
+from adaptgen.design.bank_pass import BankPass
+from adaptgen.design.controller import Controller
+from adaptgen.design.elementwise import LARGEST_WEIGHT, Element, joined_gradient, velocities
+from adaptgen.design.problem import Problem
+from adaptgen.design.proximal import ProximalWriter
+from adaptgen.design.updates import Update
+from adaptgen.design.workspace import Outcome, Workspace
+from adaptgen.model.declarations import Declaration
+from adaptgen.numerics.newton import Trial, newton
+from adaptgen.program.builder import unpack
+from adaptgen.program.nodes import ONE, ZERO, Expr, View
+from adaptgen.program.statements import Assign, If
+
+
+class Learning:
+    def __init__(self, work: Workspace, controller: Controller) -> None:
+        self.work, self.builder, self.lowering, self.controller = work, work.builder, work.lowering, controller
+        self.update_of = {each: update for update in controller.updates for each in update.adaptation.estimates}
+        self.bank = cache(lambda each: BankPass(work, self.update_of[each], each, controller.bank_arguments[each]))
+        self.latest = {each: work.fields[each] for each in self.update_of if not each.features}
+        """Each estimate as far as it has been learned, which is what a later law's loss sees."""
+        self.results: dict[Hashable, View] = {}
+
+    def write(self) -> None:
+        """Binds each estimate that is not a bank, and its rate, to the new value."""
+        work, builder = self.work, self.builder
+        builder.assign(work.stalled, ZERO)
+        read = set(symbols_in(*(value for update in self.controller.updates for value in update.reads())))
+        for each in self.controller.bank_arguments:
+            if not read.isdisjoint(each.symbols.flat):
+                self.latest[each] = self.bank(each).value()
+        for update in self.controller.updates:
+            self._learn(update)
+        for each in filter(lambda each: not each.features, self.update_of):
+            field, name = work.fields[each], work.identifiers[each.name]
+            self.lowering.bind(each.symbols, work.pending[field])
+            rate = self.results.get((each, "rate")) or builder.let(
+                f"{name}_rate", (work.pending[field] - field) / work.dt
+            )
+            self.lowering.bind(map_cells(self.controller.system.model.rate_of, each.symbols), rate)
+
+    def bank_tests(self) -> list[Expr]:
+        """What must hold for the passes to leave every weight finite."""
+        builder, tests = self.builder, []
+        largest = builder.table(
+            "largest_increment", np.array(float(LARGEST_WEIGHT)), note="so that no weight overflows"
+        )
+        for each in self.controller.bank_arguments:
+            bank, rate = self.bank(each), self.results.get((each, "rate"))
+            push = self.work.dt * bank.bank.scale * rate if rate else bank.bank.scale * self.results[each, "push"]
+            self.results[each, "increment"] = builder.let(f"{bank.name}_increment", push)
+            tests += [abs(bank.arguments) < bank.bank.reach, abs(self.results[each, "increment"]) < largest]
+            tests += [abs(self.results[each, "leak"]) < largest] if (each, "leak") in self.results else []
+        return tests
+
+    def run_bank(self, each: Declaration) -> Expr:
+        rate = self.results.get((each, "rate"))
+        source = f"dt * {rate.variable.name}" if rate else self.results[each, "push"].variable.name
+        return self.bank(each).learn(self.results[each, "increment"], self.results.get((each, "leak")), source)
+
+    def _learn(self, update: Update) -> None:
+        work, builder = self.work, self.builder
+        self._describe(update)
+        self._bind(self.latest)
+        constraint = update.adaptation.law.constraint
+        valid = constraint.set.not_empty(update.adaptation.group) if constraint else sp.true
+        gate = sp.And(update.gate, valid)
+        condition = None if gate == sp.true else self.lowering.lower("gate", cells_of(gate))
+        if valid != sp.true:
+            with builder.reaction(), builder.when(~self.lowering.lower("gate", cells_of(valid))):
+                builder.assign(work.stalled, ONE)
+        warm = set(work.warm_starts)
+        with builder.nested() as body:
+            outcome = self._step(update)
+        builder.extend([Assign(local, field) for field, local in work.warm_starts.items() if field not in warm])
+        values = outcome.values
+        if condition:
+            values = {
+                key: builder.like(f"{value.variable.name}_gated", value, outcome.idle[key])
+                for key, value in values.items()
+            }
+            builder.emit(
+                If(
+                    condition,
+                    [*body, *(Assign(values[key], value) for key, value in outcome.values.items())],
+                    gate=True,
+                )
+            )
+        else:
+            builder.extend(body)
+        self.results |= values
+        work.pending |= {key: value for key, value in values.items() if isinstance(key, View)}
+        for each in update.adaptation.estimates:
+            if after := values.get((each, "value") if each.features else work.fields[each]):
+                self.latest[each] = after
+
+    def _bind(self, values: dict[Declaration, View]) -> None:
+        for each, view in values.items():
+            self.lowering.bind(each.symbols, view)
+
+    def _describe(self, update: Update) -> None:
+        work, derivation, estimates = self.work, update.derivation, update.adaptation.estimates
+        names = ", ".join(work.identifiers[estimate.name] for estimate in estimates)
+        lowered = " and ".join(["dQ/dt"] * bool(derivation) + ["the loss"] * bool(update.costs))
+        title = f"Update law: {names} move{'s' * (len(estimates) == 1)} at -gain times the gradient of {lowered}"
+        lines = []
+        if derivation:
+            absorbed = dict.fromkeys(derivation.factors[symbol] for symbol in update.adaptation.symbols)
+            if factors := ", ".join(work.show(factor) for factor in absorbed if factor != 1):
+                title += f", with the unknown positive factor {factors} absorbed in the gain"
+            lines.append(f"  Q = {work.show(derivation.function)}")
+            for each in estimates:
+                lines += work.equations(
+                    "gradient of {}", each.symbols, map_cells(self.controller.gradients.get, each.symbols)
+                )
+        self.builder.comment(f"{title}.", *lines, *(f"  {line}" for line in update.adaptation.law.describe(work.show)))
+
+    def _step(self, update: Update) -> Outcome:
+        work, lowering, estimates = self.work, self.lowering, update.adaptation.estimates
+        for definition in (*update.paced, *update.expansion.held):
+            local = lowering.define(definition.name, definition.symbols, definition.values)
+            if any(definition is each for each in update.paced):
+                work.symbols[local.variable] = definition.symbols
+        gradients = []
+        if update.derivation:
+            # The error was formed from the estimates as they were, and so is its gradient.
+            self._bind({each: work.fields[each] for each in self.latest if not each.features})
+            pace = lowering.lower("pace", cells_of(update.pace))
+            for each in estimates:
+                cells = map_cells(self.controller.gradients.get, each.symbols)
+                gradients.append(pace * lowering.lower(f"{work.identifiers[each.name]}_gradient", cells))
+            self._bind(self.latest)
+        if update.is_elementwise and not update.costs:
+            return self._explicit(update, velocities(work, update, gradients))
+        drive = joined_gradient(work, update, gradients) if gradients else ZERO
+        return self._with_banks(update, drive) if update.is_elementwise else ProximalWriter(work, update, drive).write()
+
+    def _explicit(self, update: Update, rates: list[Expr]) -> Outcome:
+        outcome, law = Outcome(), update.adaptation.law
+        for each, velocity in zip(update.adaptation.estimates, rates, strict=True):
+            element = Element(self.work, update, each)
+            rate, leak = self.builder.let(f"{element.name}_rate", velocity, each.shape), element.leak()
+            if each.features or (update.chart.is_constant and not leak and not law.constraint):
+                outcome.add((each, "rate"), rate)
+            if not each.features:
+                _ElementMover(element, leak).store(self.work.dt * rate, outcome)
+            elif leak:
+                outcome.add((each, "leak"), leak)
+        return outcome
+
+    def _with_banks(self, update: Update, drive: Expr) -> Outcome:
+        """A loss sees a bank only through its value, so the implicit step is solved for one push on each value."""
+        work, builder, estimates = self.work, self.builder, update.adaptation.estimates
+        shapes, size = [each.shape for each in estimates], (len(update.adaptation.symbols),)
+        leaks = {each: Element(work, update, each).leak() for each in estimates}
+        movers = {e: _ElementMover(Element(work, update, e), leaks[e]) for e in estimates if not e.features}
+        problem = Problem(work, update.adaptation, update.chart, update.expansion, work.dt * drive)
+
+        def evaluate(push: Expr) -> Trial:
+            values, slopes = [], []
+            parts = unpack(push, shapes) if isinstance(push, View) else [ZERO] * len(shapes)
+            for each, part in zip(estimates, parts, strict=True):
+                value, slope = self.bank(each).trial(part, leaks[each]) if each.features else movers[each].trial(part)
+                values.append(builder.let("tried_value", value, each.shape))
+                slopes.append(builder.let("tried_slope", work.bounded(slope), each.shape))
+            pull = ZERO if push == ZERO else problem.over_gain(push)
+            return problem.at(builder.joined("point", values), pull, builder.joined("stretch", slopes))
+
+        push = builder.let("push", ZERO, size)
+        if update.expansion.is_quadratic and update.chart.is_constant and not update.rows:
+            trial, step = evaluate(ZERO), builder.declare("step", size)
+            builder.comment("The step is implicit, so it is stable at any gain.")
+            with builder.solving(push, ZERO, lambda: problem.over_gain(push) + trial.residual):
+                trial.model(None).minimise(builder, step)
+                builder.assign(push, step / trial.slope)
+            point = builder.let("learned", trial.point)
+            with builder.reaction():
+                builder.assign(point, step, accumulate=True)
+        else:
+            builder.comment("Solve the implicit step by Newton's method, which is stable at any gain.")
+            point = builder.let(
+                "learned",
+                builder.joined(
+                    "values", [self.latest.get(e) or builder.let("value", ZERO, e.shape) for e in estimates]
+                ),
+            )
+            converged, _ = newton(builder, push, point, evaluate, None, 0)
+            with builder.reaction(), builder.when(~converged):
+                builder.assign(work.stalled, ONE)
+        outcome = Outcome()
+        for each, part, value in zip(estimates, unpack(push, shapes), unpack(point, shapes), strict=True):
+            name, leak = work.identifiers[each.name], leaks[each]
+            if not each.features:
+                movers[each].store(part, outcome)
+                continue
+            outcome.add((each, "push"), builder.let(f"{name}_push", part))
+            outcome.add((each, "value"), builder.let(f"{name}_learned", value), self.latest.get(each))
+            if leak:
+                outcome.add((each, "leak"), leak)
+        return outcome
+
+
+class _ElementMover:
+    """The step of an estimate that is not a bank, with its dual state if it has one."""
+
+    def __init__(self, element: Element, leak: View | None) -> None:
+        self.element, self.dual = element, None
+        if element.slope is not None:
+            start = dict(element.update.adaptation.group.start)
+            self.dual = element.work.dual(element.name, element.field, element.symbols, element.slope, start)
+        self.move = element.mover(self.dual.now if self.dual else None, leak)
+
+    def trial(self, push: Expr) -> tuple[Expr, Expr]:
+        moved = self.move(push)
+        return moved.value, moved.slope
+
+    def store(self, push: Expr, outcome: Outcome) -> None:
+        moved = self.move(push)
+        outcome.add(self.element.field, moved.value)
+        if self.dual and moved.dual:
+            outcome.add(self.dual.field, moved.dual)
+            outcome.add(self.dual.mapped, self.element.work.builder.let(f"{self.element.name}_mapped", moved.value))

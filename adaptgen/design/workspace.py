@@ -1,0 +1,132 @@
+"""What the writers of a step's parts share: the program so far, its fields, and what is waiting to be stored."""
+
+from collections.abc import Hashable
+from contextlib import AbstractContextManager
+from dataclasses import dataclass, field
+
+import numpy as np
+import sympy as sp
+from numpy.typing import NDArray
+
+from adaptgen.algebra.exact import Cells, cells_of, map_cells
+from adaptgen.algebra.symbols import Auxiliary
+from adaptgen.algebra.text import equation_lines, text
+from adaptgen.model.declarations import Declaration
+from adaptgen.program.builder import Builder
+from adaptgen.program.names import Namespace
+from adaptgen.program.nodes import (
+    ONE,
+    SAMPLE_TIME,
+    ZERO,
+    Apply,
+    Expr,
+    Kind,
+    Scope,
+    Shape,
+    Variable,
+    View,
+    maximum,
+    minimum,
+    select,
+)
+from adaptgen.scalar.lowering import Lowering
+
+DT = Auxiliary("dt", positive=True)
+"""The sample time in a law's symbols. It is lowered as the program's constant, and never folded into a number."""
+
+
+@dataclass
+class Outcome:
+    """What one law gives, by the field that will hold it or by a key of the writer's own."""
+
+    values: dict[Hashable, View] = field(default_factory=dict)
+    idle: dict[Hashable, Expr] = field(default_factory=dict)
+    """What each is while the gate is shut."""
+
+    def add(self, key: Hashable, value: View, idle: Expr | None = None) -> None:
+        self.values[key] = value
+        self.idle[key] = idle or (key if isinstance(key, View) else ZERO)
+
+
+class Workspace:
+    def __init__(self, names: Namespace, identifiers: dict[str, str], dt: sp.Expr) -> None:
+        self.builder = Builder(names)
+        self.lowering = Lowering(self.builder)
+        self.identifiers = identifiers
+        self.dt = self.builder.table(
+            "dt", np.array(float(dt)), meaning=cells_of(SAMPLE_TIME), note="sample time, in seconds"
+        )
+        self.lowering.bind(cells_of(DT), self.dt)
+        self.fields: dict[Declaration, View] = {}
+        self.learning: list[Variable] = []
+        """The laws' own states."""
+        self.symbols: dict[Variable, Cells] = {}
+        """What those and some locals stand for, in the claims."""
+        self.pending: dict[View, View] = {}
+        """Stored at the very end, so that a rejected sample changes nothing."""
+        self.warm_starts: dict[View, View] = {}
+        """The part of that which is a solver's memory, and is finite by construction."""
+        self.stalled = self.builder.variable("stalled", (), kind=Kind.INDEX)
+        self._members = Namespace()
+
+    def show(self, expression: sp.Expr) -> str:
+        return text(expression, self.identifiers)
+
+    def equations(self, left: str, symbols: Cells, values: Cells) -> list[str]:
+        return [f"  {line}" for line in equation_lines(left, symbols, values, self.identifiers)]
+
+    def state(
+        self, name: str, shape: Shape, note: str, first: NDArray[np.float64] | None = None, kind: Kind = Kind.REAL
+    ) -> View:
+        self.learning.append(Variable(self._members.fresh(name), shape, Scope.LEARNING, kind, note, first))
+        return self.learning[-1].view
+
+    def bound_state(self, name: str, symbols: Cells, note: str) -> View:
+        view = self.state(name, symbols.shape, note)
+        self.lowering.bind(symbols, view)
+        self.symbols[view.variable] = symbols
+        return view
+
+    def warm_start(self, name: str, shape: Shape, note: str) -> View:
+        """A local copy of a new field, which the caller declares before any branch."""
+        local = self.builder.variable(name, shape)
+        self.warm_starts[self.state(name, shape, f"warm start: {note}")] = local
+        return local
+
+    def bounded(self, slope: Expr) -> Expr:
+        """A mirror map's slope, kept from zero and infinity so that it can multiply and divide."""
+        return minimum(maximum(slope, self.builder.tiny), ONE / self.builder.tiny)
+
+    def mirroring(
+        self, value: View, before: View, change: Expr, symbols: Cells, slope: Cells
+    ) -> AbstractContextManager[None]:
+        """Statements that find the value at which the potential's gradient has changed by `change`."""
+
+        def residual() -> Expr:
+            new, old = (self.lowering.mapped("dual", slope, symbols, view) for view in (value, before))
+            return new - old - change
+
+        return self.builder.solving(value, before, residual)
+
+    def dual(self, name: str, estimate: View, symbols: Cells, slope: Cells, start: dict[sp.Symbol, sp.Expr]) -> "Dual":
+        first = (map_cells(lambda cell: cell.xreplace(start), cells).astype(float) for cells in (slope, symbols))
+        notes = ("the potential's gradient: what a mirror law integrates", "the estimates that the dual state gave")
+        dual, mapped = (
+            self.state(f"{name}_{suffix}", symbols.shape, note, value)
+            for suffix, note, value in zip(("dual", "mapped"), notes, first, strict=True)
+        )
+        local = self.builder.let(f"{name}_dual", dual)
+        with self.builder.reaction():
+            self.builder.comment("If the caller has set an estimate, its dual state follows.")
+            followed = self.lowering.mapped(f"{name}_dual", slope, symbols, estimate)
+            self.builder.assign(local, select(Apply("eq", estimate, mapped), local, followed))
+        return Dual(local, dual, mapped)
+
+
+@dataclass(frozen=True)
+class Dual:
+    """A mirror law's state. It is kept because an estimate that has underflowed could not give it back."""
+
+    now: View
+    field: View
+    mapped: View

@@ -1,0 +1,53 @@
+"""The geometry of a metric that depends on the estimates or on signals."""
+
+from typing import Any
+
+import numpy as np
+
+from adaptgen.algebra.exact import cells_of, read_cells
+from adaptgen.algebra.matrices import as_square, compact, inverse
+from adaptgen.algebra.normal_form import normal_form
+from adaptgen.errors import ModelError
+from adaptgen.laws.gain import Gain
+from adaptgen.laws.slots import Chart, Geometry, Group, Show, listing, read_scalar
+
+
+class Natural(Geometry):
+    """dθ̂/dt = −gain·M⁻¹·gradient, for a symmetric positive definite M: a scalar, a list (its diagonal) or a matrix."""
+
+    def __init__(self, metric: Any, gain: Any = 1) -> None:
+        self.metric = read_cells(metric, "the metric")
+        self.gain = Gain(read_scalar(gain, "the gain of a natural law"))
+
+    def check(self, group: Group) -> None:
+        self.gain.check(group)
+        size, metric = len(group.symbols), self.metric
+        if metric.size > 1 and metric.shape not in ((size,), (size, size)):
+            raise ModelError(
+                f"the metric has shape {metric.shape}, but the estimates have {size} elements",
+                "give a scalar, a list with one entry for each element, or a square matrix",
+            )
+        if not self._is_numeric():
+            for i, j in np.argwhere(metric != metric.T) if metric.ndim == 2 else []:
+                if not normal_form(metric[i, j] - metric[j, i], drop_rounding=True).is_zero:
+                    raise ModelError(
+                        f"the metric is not symmetric: entries ({i}, {j}) and ({j}, {i}) differ", "fix one"
+                    )
+            return
+        try:
+            Gain(metric)
+        except ModelError:
+            raise ModelError("the metric is not symmetric positive definite", "give one that is") from None
+
+    def chart(self, group: Group) -> Chart:
+        gain = self.gain.chart(group).gain
+        if self._is_numeric():
+            return Chart(cells_of(gain[0] * inverse(Gain(self.metric).chart(group).gain)))
+        metric = self.metric if self.metric.size > 1 else group.spread(self.metric, "the metric")
+        return Chart(gain, metric=compact(as_square(metric)) if metric.ndim == 2 else metric, defined=list(metric.flat))
+
+    def describe(self, show: Show) -> str:
+        return f"natural law: the gradient is divided by the metric {listing(self.metric, show)}"
+
+    def _is_numeric(self) -> bool:
+        return all(entry.is_number for entry in self.metric.flat)

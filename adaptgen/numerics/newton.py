@@ -1,0 +1,105 @@
+"""The implicit step for a cost that is not quadratic: a damped Newton iteration with a fixed cap.
+
+With constraints it is sequential quadratic programming. A move is shortened if it leaves the cost's domain, or
+if the slope at its end is steeply uphill. That test needs no value of the cost, which rounding would swamp.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from adaptgen.numerics.quadratic import Quadratic
+from adaptgen.numerics.region import Region
+from adaptgen.program.builder import Builder
+from adaptgen.program.nodes import (
+    ONE,
+    ZERO,
+    Apply,
+    Expr,
+    Number,
+    View,
+    all_of,
+    largest,
+    select,
+)
+from adaptgen.program.statements import Assign, Break, Solver
+
+ITERATIONS = 80
+# The error that is left is of the order of this number squared, relative to the step.
+_TOLERANCE = 1e-5
+_ROUNDINGS = 16
+
+
+@dataclass(frozen=True)
+class Trial:
+    """The problem at one value of the unknown, which is a change of the point or of its dual."""
+
+    point: View
+    residual: Expr
+    """The gradient of what is minimised."""
+    defined: list[Expr]
+    """Values that are finite only inside its domain."""
+    model: Callable[[View | None], Quadratic]
+    """The quadratic model for a step of the point, given the constraints' multipliers."""
+    slope: Expr = ONE
+    """Of the point, in the unknown."""
+
+
+def newton(
+    builder: Builder, change: View, point: View, evaluate: Callable[[View], Trial], region: Region | None, rows: int
+) -> tuple[View, View]:
+    """Solves for `change` and `point`, which start at no change. Returns flags for convergence and feasibility."""
+    shape = point.shape
+    converged, inside = builder.whole("converged", ZERO), builder.whole("feasible", ZERO if region else ONE)
+    with builder.nested() as body:
+        start, started = builder.let("start", point), builder.whole("started", ZERO)
+        move, shorten = builder.let("move", ZERO, shape), builder.let("shorten", ONE)
+        slope_before = builder.let("slope_before", ZERO, shape)
+        prices, allowance = (builder.let(name, ZERO, (max(rows, 1),)) for name in ("prices", "allowance"))
+        with builder.repeat("iteration", ITERATIONS):
+            tried = builder.let("tried", change + move)
+            with builder.nested() as evaluation:
+                trial = evaluate(tried)
+            builder.extend(evaluation)
+            reading = region.read(trial.point) if region else None
+
+            builder.comment("Shorten a move that leaves the domain, or overshoots.")
+            residual = builder.stored("imbalance", trial.residual, shape)
+            slope = builder.stored("slope", residual + (prices @ reading.normals if reading else ZERO))
+            moved = builder.let("moved", trial.point - point)
+            resolution = builder.epsilon * _ROUNDINGS * largest(abs(trial.point))
+            small = builder.whole(
+                "small", largest(abs(moved)) <= largest(abs(trial.point - start)) * _TOLERANCE + resolution
+            )
+            tests = [slope @ moved <= abs(slope_before @ moved) * 0.5]
+            if region and reading:
+                excess = builder.let("excess", reading.values - region.limit(reading.margin))
+                tests.append(select(prices > 0, abs(excess), excess) <= allowance)
+            finite = [Apply("isfinite", value) for value in (trial.point, slope, *trial.defined)]
+            accepted = builder.whole("accepted", all_of(*finite, Apply("or", small, ~started, all_of(*tests))))
+            builder.assign(shorten, select(accepted, ONE, shorten * 0.5))
+            builder.assign(move, shorten * move)
+            with builder.when(accepted):
+                builder.assign(change, tried)
+                builder.assign(point, trial.point)
+                if region and reading:
+                    builder.assign(inside, region.holds(reading))
+                with builder.when(all_of(small, started, *([inside] if region else []))):
+                    builder.assign(converged, ONE)
+                    builder.emit(Break())
+                builder.assign(started, ONE)
+
+                builder.comment("The next move minimises the quadratic model.")
+                model = trial.model(prices if region else None)
+                step = builder.declare("newton_step", shape)
+                model.minimise(builder, step)
+                if region and reading:
+                    builder.assign(prices, ZERO)
+                    builder.break_if(~region.linearised(builder, reading).project(builder, model, step, prices))
+                    # How far a row may stray from its linear model: by the size of the point, in its own units.
+                    size = builder.let("sizes", largest(abs(point)) + Number(1), shape)
+                    builder.assign(allowance, abs(excess) + abs(reading.normals) @ size)
+                builder.assign(slope_before, residual + (prices @ reading.normals if reading else ZERO))
+                builder.assign(move, step / trial.slope)
+    defining = (Assign(tried, change), *evaluation, Assign(point, trial.point))
+    builder.emit(Solver(body, change, ZERO, defining, trial.residual))
+    return converged, inside

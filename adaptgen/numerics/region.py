@@ -1,0 +1,132 @@
+"""Keeping a point inside inequalities g ≤ level, in floating point as well as on paper.
+
+Each row aims at a margin inside its boundary, a little larger than the rounding in evaluating it. A point is
+accepted only after its rows have been evaluated again and found half a margin inside.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import partial
+
+import numpy as np
+from numpy.typing import NDArray
+
+from adaptgen.numerics.qp import shortest_shift, unit_rows
+from adaptgen.numerics.quadratic import Quadratic
+from adaptgen.program.builder import Builder, size_of
+from adaptgen.program.nodes import ONE, ZERO, Expr, View, all_of, every, largest, maximum, minimum, select, sqrt
+from adaptgen.program.statements import Break
+
+_ATTEMPTS = 6
+# A row whose terms are all zero has no margin, so rows also aim inside by this many roundings of the step.
+_CAUTION = 16
+
+
+@dataclass(frozen=True)
+class Reading:
+    """The rows at one point."""
+
+    values: View
+    normals: View
+    margin: View
+
+
+@dataclass(frozen=True)
+class Correction:
+    step: Expr
+    prices: Expr
+    solved: View
+
+
+Corrector = Callable[[Expr, View, Expr], Correction]
+"""From each row's room and margin, and a caution, to the shortest step that fits, in the problem's metric."""
+
+
+@dataclass(frozen=True)
+class Region:
+    read: Callable[[View], Reading]
+    at_start: Callable[[], Reading]
+    level: Expr
+    """Zero, or less where a barrier has drawn a row in."""
+    strict: Expr
+    """For each row 1, or 0 if it is half of an equality and so has no inside."""
+    linear: bool
+    fixed_normals: NDArray[np.float64] | None
+    keep: Callable[[str, tuple[int, ...], str], View]
+    """Gives memory that lasts from sample to sample, by its name, shape and purpose."""
+
+    def limit(self, margin: View) -> Expr:
+        return self.strict * (-margin if self.level == ZERO else minimum(self.level, -margin))
+
+    def holds(self, reading: Reading) -> Expr:
+        return every(reading.values <= self.limit(reading.margin) + reading.margin * 0.5)
+
+    def _corrector(self, builder: Builder, problem: Quadratic, normals: View) -> Corrector:
+        rows = size_of(normals.shape[:1])
+        if rows == 1:
+            return partial(_onto_half_space, builder, normals[0], problem.response(builder, "conormal", normals[0]))
+        active = self.keep("active", (rows,), "1 for each constraint that held the last step back")
+        factor, fixed, basis = problem.factor(builder), problem.mobility.fixed, None
+        if self.fixed_normals is not None and fixed is not None and not problem.squares:
+            whitened = (self.fixed_normals[:, None] * fixed).sum(2) if fixed.ndim == 2 else self.fixed_normals * fixed
+            directions, scales = unit_rows(whitened)
+            units = builder.table("unit_normals", directions, note="the constraints' normals, in the step's metric")
+            scale = builder.table("row_scales", scales, note="what brought each of those to unit length")
+            basis = self.keep("basis", directions.shape, "the dual basis of those constraints' normals")
+        else:
+            units = builder.let("unit_normals", factor.rows(normals))
+            scale = builder.let("row_scales", ZERO, (rows,))
+            with builder.repeat("row", rows) as i:
+                builder.assign(scale[i], ONE / sqrt(maximum(units[i] @ units[i], builder.tiny * builder.epsilon)))
+            builder.assign(units, scale.column * units)
+
+        def correct(room: Expr, margin: View, caution: Expr) -> Correction:
+            bounds, tolerance = builder.let("bounds", scale * room), builder.let("tolerance", scale * margin * 0.25)
+            builder.assign(bounds, bounds - self.strict * builder.let("inset", caution * largest(-bounds)))
+            shift, prices, solved = shortest_shift(builder, units, bounds, tolerance, active, basis)
+            return Correction(factor.step(shift), prices * scale, solved)
+
+        return correct
+
+    def project(self, builder: Builder, problem: Quadratic, point: View, prices: View | None = None) -> View:
+        """Moves the point to the nearest one in a polytope, and adds up the multipliers. Returns a flag for success."""
+        reading = self.read(point)
+        inside = builder.whole("inside", self.holds(reading))
+        with builder.when(~inside):
+            correct = self._corrector(builder, problem, reading.normals)
+            builder.comment("Rounding can leave a point that came from far away outside, and it is projected again.")
+            # Far away, its own margin could be wider than the set.
+            margin = builder.let("aim", self.at_start().margin)
+            caution = builder.let("caution", builder.epsilon * _CAUTION)
+            with builder.repeat("attempt", _ATTEMPTS):
+                correction = correct(self.limit(margin) - reading.values, margin, caution)
+                with builder.when(correction.solved):
+                    builder.assign(point, correction.step, accumulate=True)
+                    if prices:
+                        builder.assign(prices, correction.prices, accumulate=True)
+                    again = self.read(point)
+                    with builder.when(self.holds(again)):
+                        builder.assign(inside, ONE)
+                        builder.emit(Break())
+                    builder.assign(reading.values, again.values)
+                    builder.assign(margin, again.margin)
+                builder.break_if(all_of(~correction.solved, caution <= 0))
+                more = maximum(caution, builder.epsilon * _CAUTION) * 4
+                builder.assign(caution, select(correction.solved, more, ZERO))
+        return inside
+
+    def linearised(self, builder: Builder, reading: Reading) -> "Region":
+        """The rows' linear model about a reading, for a step from there."""
+
+        def read(step: View) -> Reading:
+            return replace(reading, values=builder.let("modelled_rows", reading.values + reading.normals @ step))
+
+        return replace(self, read=read, at_start=lambda: reading)
+
+
+def _onto_half_space(
+    builder: Builder, normal: View, conormal: View, room: Expr, margin: View, caution: Expr
+) -> Correction:
+    reach = maximum(normal @ conormal, builder.tiny * builder.epsilon)
+    price = builder.let("multipliers", (ONE + caution) * maximum(-room, ZERO) / reach)
+    return Correction(-(price[0] * conormal), price, builder.whole("solved", ONE))
