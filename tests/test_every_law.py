@@ -30,7 +30,11 @@ FULL = [[3, 1, 0], [1, 2, 0.5], [0, 0.5, 4]]
 OBJECTIVES = {
     "tracking": (lambda: [ag.Lyapunov(X**2 / 2, error=X)], X * PHI, 0),
     "regression": (lambda: [ag.Regression(sp.Eq(Y, PHI.dot(THETA)))], 0 * PHI, MISS**2 / 2),
-    "loss": (lambda: [ag.Loss(LOSS)], 0 * PHI, LOSS := sp.log(sp.cosh(MISS)) + (A - B) ** 4 + sp.exp(C * A / 9 + A**2)),
+    "loss": (
+        lambda: [ag.Loss(LOSS)],
+        0 * PHI,
+        LOSS := sp.log(sp.cosh(MISS)) + (A - B) ** 4 + sp.exp((C - A / 3) ** 2 + A**2),
+    ),
     "composite": (
         lambda: [
             ag.Lyapunov(X**2 / 2, error=X),

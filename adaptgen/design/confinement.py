@@ -110,6 +110,8 @@ class Confinement:
         )
         tight = tight_rows(self.rows, self.update.adaptation.group)
         strict = np.isin(np.arange(len(rows)), tight, invert=True).astype(float)
+        present = (normals != 0).astype(float)
+        bounded = present * (present.sum(axis=1, keepdims=True) == 1)
         return Region(
             read,
             at_start,
@@ -117,5 +119,6 @@ class Confinement:
             builder.table("has_inside", strict, note="0 for each half of an equality") if tight else ONE,
             linear,
             fixed,
+            builder.table("bounded", bounded, note="1 where a row bounds one element alone") if bounded.any() else None,
             lambda name, shape, note: self.work.warm_start(f"{self.name}_{name}", shape, note),
         )

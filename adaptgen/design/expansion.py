@@ -81,7 +81,7 @@ class _Expander:
             jacobian([part or term[2] for part, term in zip(inner, terms, strict=True)], self.symbols) if terms else []
         )
         for (weight, factor, body), part, gradient in zip(terms, inner, gradients, strict=True):
-            gradient = {symbol: self._without_jumps(value) for symbol, value in gradient.items()}
+            gradient = {symbol: self._without_jumps(value, times=part) for symbol, value in gradient.items()}
             if part is None:
                 for symbol, value in gradient.items():
                     slopes[self.position[symbol]].append(weight * factor * value)
@@ -134,11 +134,13 @@ class _Expander:
         bend = weight * (bend if bend.is_nonnegative else sp.Abs(bend, evaluate=False))
         return Row(entries, bend, slope=weight * slope.xreplace({_INNER: inner}))
 
-    def _without_jumps(self, slope: sp.Expr, meaning: dict[sp.Symbol, sp.Expr] | None = None) -> sp.Expr:
+    def _without_jumps(
+        self, slope: sp.Expr, meaning: dict[sp.Symbol, sp.Expr] | None = None, times: sp.Expr | None = None
+    ) -> sp.Expr:
         """A slope that jumps, as that of |θ| does, is bounded there, so it is taken explicitly: held at the start."""
         for step in [node for node in nodes(slope) if isinstance(node, sp.sign | sp.Heaviside)]:
             actual, argument = step.xreplace(meaning or {}), step.args[0]
-            marked = slope.xreplace({step: (mark := sp.Dummy(real=True))})
+            marked = (slope if times is None else slope * times).xreplace({step: (mark := sp.Dummy(real=True))})
             kinks = (node for node in nodes(marked) if isinstance(node, sp.Abs | sp.Max | sp.Min))
             at_kink = {
                 n: sp.S.Zero for n in kinks if {argument, -argument} & set(n.args) and (len(n.args) == 1 or 0 in n.args)

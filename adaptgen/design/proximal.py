@@ -7,6 +7,8 @@ Newton's method for whatever is not quadratic.
 """
 
 from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
 
 import sympy as sp
 
@@ -14,6 +16,7 @@ from adaptgen.algebra.calculus import partial_derivative
 from adaptgen.algebra.convexity import definiteness
 from adaptgen.algebra.exact import cells_of, map_cells, symbols_in
 from adaptgen.algebra.signs import Positivity
+from adaptgen.algebra.symbols import symbol_array
 from adaptgen.design.confinement import Confinement, barrier_level
 from adaptgen.design.diffusion import Diffusion
 from adaptgen.design.problem import Problem
@@ -41,7 +44,12 @@ class ProximalWriter:
         self.confinement = Confinement(work, update, self.name)
         force = work.dt * drive
         force = force if force == ZERO else self.builder.let("drive", force, self.symbols.shape)
-        self.problem = Problem(work, self.adaptation, self.chart, update.expansion, force, self.confinement.bending)
+        chart = self.chart
+        if chart.metric is not None and self.adaptation.chart.metric is not None:
+            held = symbol_array("metric", chart.metric.shape)
+            self.lowering.define("metric", held, chart.metric)
+            chart = replace(chart, metric=held)
+        self.problem = Problem(work, self.adaptation, chart, update.expansion, force, self.confinement.bending)
         self.outcome = Outcome()
         self.velocity = self.multipliers = None
         if update.momentum:
@@ -173,7 +181,12 @@ class ProximalWriter:
                 with self.work.mirroring(at, self.before, change, self.symbols, chart.slope):
                     builder.assign(at, self.lowering.mapped("point", chart.inverse, self.symbols, tried))
                 stretch = self.work.bounded(self.lowering.mapped("stretch", slopes, self.symbols, tried))
-                return problem.at(at, problem.over_gain(change), builder.let("stretch", stretch, point.shape))
+                trial = problem.at(at, problem.over_gain(change), builder.let("stretch", stretch, point.shape))
+                return replace(trial, exact_move=partial(exact_move, at, tried))
+
+            def exact_move(at: View, tried: View, step: View) -> Expr:
+                assert chart.slope is not None
+                return self.lowering.mapped("dual", chart.slope, self.symbols, builder.let("target", at + step)) - tried
 
             change = builder.let("change", ZERO, point.shape)
             self._solve(change, point, evaluate, self._region())

@@ -42,6 +42,8 @@ class Trial:
     """The quadratic model for a step of the point, given the constraints' multipliers."""
     slope: Expr = ONE
     """Of the point, in the unknown."""
+    exact_move: Callable[[View], Expr] | None = None
+    """The move that gives exactly this step of the point, where `slope` gives it only to first order."""
 
 
 def newton(
@@ -100,6 +102,9 @@ def newton(
                     builder.assign(allowance, abs(excess) + abs(reading.normals) @ size)
                 builder.assign(slope_before, residual + (prices @ reading.normals if reading else ZERO))
                 builder.assign(move, step / trial.slope)
+                if region and region.bounded and trial.exact_move:
+                    builder.comment("An element that is held at a bound goes straight to it.")
+                    builder.assign(move, select(prices @ region.bounded > 0, trial.exact_move(step), move))
     defining = (Assign(tried, change), *evaluation, Assign(point, trial.point))
     builder.emit(Solver(body, change, ZERO, defining, trial.residual))
     return converged, inside

@@ -52,6 +52,8 @@ class Region:
     """For each row 1, or 0 if it is half of an equality and so has no inside."""
     linear: bool
     fixed_normals: NDArray[np.float64] | None
+    bounded: View | None
+    """1 where a row is a bound on one element alone."""
     keep: Callable[[str, tuple[int, ...], str], View]
     """Gives memory that lasts from sample to sample, by its name, shape and purpose."""
 
