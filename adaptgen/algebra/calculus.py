@@ -30,6 +30,9 @@ def total_derivative(expression: sp.Expr, rate_of: Callable[[sp.Symbol], sp.Expr
             return sp.S.Zero
         if isinstance(node, sp.Piecewise):
             return sp.Piecewise(*((rate(value), condition) for value, condition in node.args))
+        if node.is_Pow and node.exp.is_number and node.base.is_Add:
+            # In one product, because sympy would multiply the exponent into the sum.
+            return sp.Mul(node.exp, rate(node.base), node.base ** (node.exp - 1))
         moving = [position for position, arg in enumerate(node.args) if rate(arg) != 0]
         return sp.Add(*(_partial(node, position) * rate(node.args[position]) for position in moving))
 

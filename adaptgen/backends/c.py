@@ -54,6 +54,7 @@ def print_controller(program: Program, precision: Precision, banner: Sequence[st
         "banks": [{"axis": axis, "layout": layout} for axis, layout in loops.layouts.items()],
         "inputs": printer.members(Scope.INPUT),
         "parts": {member: printer.members(scope) for scope, member in MEMBERS.items()},
+        "has_rare": any(function.rare for function in program.helpers),
         "can_stall": printer.can_return(nodes.Status.NOT_LEARNED),
         "first_values": list(printer.first_values()),
         "table_declarations": [printer.declarator(table) for table in tables],
@@ -108,10 +109,10 @@ class _CPrinter(Printer):
             + self.declarator(each).replace("[", "[restrict ", 1)
             for each in function.parameters
         ]
-        first, *others = wrap(
-            f"static {'int' if function.result else 'void'} {function.name}({', '.join(parameters)})",
-            WIDTH - len(INDENT),
+        kind = f"{self.program.name.upper()}_RARE " * function.rare + (
+            "static int" if function.result else "static void"
         )
+        first, *others = wrap(f"{kind} {function.name}({', '.join(parameters)})", WIDTH - len(INDENT))
         note = self.comment([line for text in function.note.splitlines() for line in fill(text, WIDTH - 6)])
         ending = [f"{INDENT}return {function.result.name};"] if function.result else []
         return "\n".join([*note, first, *(INDENT + text for text in others), "{", *self.block(body, 1), *ending, "}"])

@@ -18,6 +18,7 @@ from adaptgen.program.nodes import (
     Dot,
     Expr,
     Kind,
+    Number,
     Reduce,
     Scope,
     Shape,
@@ -30,7 +31,8 @@ from adaptgen.program.statements import Assign, Declare, For, If, Statement, unw
 
 Position = tuple[int | Counter, ...]
 
-_LONGEST_INLINE = 6  # terms of a sum or a test that are written out instead of looped over
+_LONGEST_INLINE = 8  # terms of a sum or a test that are written out: gcc vectorises so short a loop the wrong way
+_LONGEST_NESTED = 3  # the same for a maximum, whose calls nest
 _LARGEST_FOLDED = 16  # entries of a dense nameless constant that are written in place
 
 
@@ -152,33 +154,63 @@ class Loops:
         return View(variable, at)
 
     def inlines(self, node: Expr, size: int) -> bool:
-        return size <= _LONGEST_INLINE or must_unroll(node)
+        nests = isinstance(node, Reduce) and node.operation == "max"
+        return size <= (_LONGEST_NESTED if nests else _LONGEST_INLINE) or must_unroll(node)
 
     def _combine(self, operation: str, node: Expr, shape: Shape, term: Callable[[Position], Expr]) -> Expr:
         if self.inlines(node, size_of(shape)):
-            return _join(operation, [term(at) for at in np.ndindex(*map(nodes.extent, shape))])
-        name = {"add": "total", "and": "all_pass", "max": "largest"}[operation]
+            terms = [term(at) for at in np.ndindex(*map(nodes.extent, shape))]
+            half = len(terms) // 2
+            if operation == "add" and half >= 3 and ZERO not in terms:
+                return Apply("add_halves", nodes.add(*terms[:half]), nodes.add(*terms[half:]))
+            return _join(operation, terms)
+        name = {"add": "total", "and": "passed", "max": "largest"}[operation]
         result = self.local(name, kind=Kind.INDEX if operation == "and" else Kind.REAL)
-        first = {"add": ZERO, "and": nodes.ONE}.get(operation) or term((0,) * len(shape))
+        first = term((0,) * len(shape)) if operation == "max" else ZERO
         self.block.append(Assign(result, first))
 
         def include(at: Position) -> None:
             value = term(at)
-            summed = operation == "add"
+            summed = operation in ("add", "and")
             self.block.append(Assign(result, value if summed else Apply(operation, result, value), summed))
 
         self.each(shape, False, include)
-        return result
+        # Counting has no branch, so that it vectorises.
+        return Apply("eq", result, Number(size_of(shape))) if operation == "and" else result
 
     def _argmax(self, vector: Expr) -> Expr:
-        best = self.local("best", kind=Kind.INDEX)
-        self.block.append(Assign(best, ZERO))
+        best, top = self.local("best", kind=Kind.INDEX), self.local("top")
+        self.block += [Assign(best, ZERO), Assign(top, self.element(vector, (0,)))]
         with self.loop(vector.shape[0]) as i:
-            better = self.element(vector, (i,)) > self.element(vector, (Counter(best.variable),))
-            self.block.append(If(better, [Assign(best, i.variable.view)]))
+            # Selections and not a branch, which could not be predicted.
+            value = self.element(vector, (i,))
+            self.block.append(Assign(best, nodes.select(value > top, i.variable.view, best)))
+            self.block.append(Assign(top, nodes.select(value > top, value, top)))
         return best
 
+    def _by_rows(self, node: Expr) -> Expr:
+        """Computes each long product with a matrix on the right beforehand, as a sum of that matrix's rows.
+
+        The innermost loop then runs along memory, and holds no sum that a compiler would have to reorder.
+        """
+        node = node.with_args(tuple(map(self._by_rows, node.args)))
+        if not (isinstance(node, Dot) and isinstance(node.args[1], View) and len(node.args[1].shape) == 2):
+            return node
+        length, width = node.args[1].shape
+        if self.inlines(node, nodes.extent(length)) or width == 1:
+            return node
+        product = self.local("product", node.shape)
+        self.declare(product.variable, zeroed=True)
+
+        def add_rows(outer: Position) -> None:
+            with self.loop(length) as k, self.loop(width) as i:
+                self.block.append(Assign(View(product.variable, (*outer, i)), self.product(node, (*outer, i), k), True))
+
+        self.each(node.shape[:-1], False, add_rows)
+        return product
+
     def _assign(self, statement: Assign) -> None:
+        statement = replace(statement, value=self._by_rows(statement.value))
         zeroed = statement.value == ZERO and not statement.target.index
         if not (self.declare(statement.target.variable, zeroed) and zeroed):
             self.each(statement.target.shape, must_unroll(statement.value), lambda at: self.store(statement, at))

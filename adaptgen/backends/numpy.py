@@ -235,7 +235,9 @@ class _NumpyPrinter(Printer):
         # Names are rebound, never written through. So only a value that is the variable itself needs a copy.
         if value.shape != target.shape:
             text = f"np.full({_shape(target.shape)}, {text}, REAL)"
-        elif isinstance(value, View) and value.shape and not self._hands_over(value.variable, variable):
+        elif isinstance(value, nodes.Transpose) or (
+            isinstance(value, View) and value.shape and not self._hands_over(value.variable, variable)
+        ):
             text += ".copy()"
         elif not value.reads and not value.shape and variable.kind is Kind.REAL:
             text = f"REAL({text})"

@@ -136,6 +136,8 @@ class Printer(ABC):
         if "{" in spelling:
             return spelling.format(*(self.text(arg, precedence) for arg in node.args)), precedence
         first, *others = node.args
+        if isinstance(first, View) and first.variable.kind is nodes.Kind.INDEX and isinstance(others[0], Number):
+            return f"{self.text(first)}{spelling}{others[0].value}", precedence
         leftmost = Precedence(precedence - 1) if precedence >= Precedence.SUM else precedence
         text = self.text(first, leftmost)
         for arg in others:

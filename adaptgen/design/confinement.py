@@ -79,30 +79,41 @@ class Confinement:
         if linear:
             offsets = map_cells(lambda row: row.xreplace(dict.fromkeys(self.symbols, sp.S.Zero)), rows)
 
-        def array(name: str, cells: Cells, note: str) -> tuple[View, Expr]:
-            """The values, and the rounding that they bring to a sum."""
+        def array(name: str, cells: Cells, note: str) -> View:
             if symbols_in(*cells.flat):
-                view = builder.stored(name, lowering.lower(name, cells), cells.shape)
-                return view, builder.let(f"{name}_rounding", builder.epsilon * roundings * abs(view))
-            values = cells.astype(float)
-            rounding = builder.table(
-                f"{name}_rounding", roundings * np.abs(values), epsilon_power=1, note="their rounding"
-            )
-            return builder.table(name, values, note=note), rounding
+                return builder.stored(name, lowering.lower(name, cells), cells.shape)
+            return builder.table(name, cells.astype(float), note=note)
 
-        offset, offset_rounding = array("offsets", offsets, "b, in the constraints A * estimates + b <= 0")
-        constant = array("normals", normals, "A, in the constraints A * estimates + b <= 0") if linear else None
+        rounding = builder.table(
+            "row_rounding", np.array(float(roundings)), epsilon_power=1, note="in a constraint's sum"
+        )
+        offset = array(
+            "constraint_offsets",
+            offsets,
+            "b, in the constraints A * estimates + b <= 0" if linear else "the constraints' constant terms",
+        )
+        # One constraint in each column, so that a compiler evaluates them side by side.
+        columns = (
+            array("constraint_matrix", normals.T, "A', in the constraints A * estimates + b <= 0") if linear else None
+        )
+
+        def margin_of(point: View, columns: View, offsets: View) -> Expr:
+            return rounding * (builder.let("magnitude", abs(point)) @ abs(columns) + abs(offsets))
+
+        def read_linear(point: View, columns: View, offsets: View, values: View, margin: View) -> None:
+            builder.assign(values, point @ columns + offsets)
+            builder.assign(margin, margin_of(point, columns, offsets))
 
         def read(point: View) -> Reading:
+            if columns:
+                values, margin = (builder.declare(name, rows.shape) for name in ("rows", "margin"))
+                note = "Each constraint's value, which is negative inside, and twice the worst rounding in it."
+                arguments = {"point": point, "columns": columns, "offsets": offset, "values": values, "margin": margin}
+                builder.call("read_rows", note, read_linear, arguments)
+                return Reading(values, columns, margin)
             with lowering.at(cells_of(self.symbols), point):
-                slopes, rounding = constant or array("normals", normals, "")
-                values = slopes @ point + offset if linear else lowering.lower("rows", rows)
-            size = builder.let("magnitude", abs(point))
-            return Reading(
-                builder.let("rows", values, rows.shape),
-                slopes,
-                builder.let("margin", rounding @ size + offset_rounding),
-            )
+                slopes, values = array("normals", normals.T, ""), lowering.let("rows", rows)
+            return Reading(values, slopes, builder.let("margin", margin_of(point, slopes, offset)))
 
         at_start = cache(partial(read, before))
         level = barrier_level(self.work, self.update, before, velocity)(
@@ -120,5 +131,5 @@ class Confinement:
             linear,
             fixed,
             builder.table("bounded", bounded, note="1 where a row bounds one element alone") if bounded.any() else None,
-            lambda name, shape, note: self.work.warm_start(f"{self.name}_{name}", shape, note),
+            lambda name, shape, note: self.work.state(f"{self.name}_{name}", shape, f"warm start: {note}"),
         )

@@ -127,7 +127,12 @@ class _Expander:
 
     def _row(self, entries: Cells, weight: sp.Expr, factor: sp.Expr, body: sp.Expr, inner: sp.Expr) -> Row:
         if body.is_Pow and body.args == (inner, 2) and factor.is_nonnegative:
-            return Row(entries, 2 * weight * factor, residual=inner)
+            sign = (
+                -1
+                if 2 * sum(entry.could_extract_minus_sign() for entry in entries) > np.count_nonzero(entries != 0)
+                else 1
+            )
+            return Row(sign * entries, 2 * weight * factor, residual=sign * inner)
         slope = factor * partial_derivative(body.xreplace({inner: _INNER}), _INNER)
         slope = self._without_jumps(slope, {_INNER: inner})
         bend = partial_derivative(slope, _INNER).xreplace({_INNER: inner})

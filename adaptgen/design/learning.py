@@ -78,10 +78,8 @@ class Learning:
         if valid != sp.true:
             with builder.reaction(), builder.when(~self.lowering.lower("gate", cells_of(valid))):
                 builder.assign(work.stalled, ONE)
-        warm = set(work.warm_starts)
         with builder.nested() as body:
             outcome = self._step(update)
-        builder.extend([Assign(local, field) for field, local in work.warm_starts.items() if field not in warm])
         values = outcome.values
         if condition:
             values = {
@@ -178,7 +176,7 @@ class Learning:
         push = builder.let("push", ZERO, size)
         if update.expansion.is_quadratic and update.chart.is_constant and not update.rows:
             trial, step = evaluate(ZERO), builder.declare("step", size)
-            builder.comment("The step is implicit, so it is stable at any gain.")
+            builder.comment("The step uses the gradient at its own end, so it is stable at any gain.")
             with builder.solving(push, ZERO, lambda: problem.over_gain(push) + trial.residual):
                 trial.model(None).minimise(builder, step)
                 builder.assign(push, step / trial.slope)

@@ -57,10 +57,9 @@ class Problem:
             gradient, squares = lowering.lower("gradient", expansion.gradient), None
             if rows:
                 self.require_room(len(rows) * size)
-                entries = builder.stored(
-                    "row", column("row", [row.entries for row in rows]), (len(rows), size)[len(rows) == 1 :]
-                )
-                weights = column("row_weight", [row.weight for row in rows])
+                shape = (len(rows), size) if len(rows) > 1 else (size,)
+                entries = builder.stored("regressor", column("regressor", [row.entries for row in rows]), shape)
+                weights = lowering.lower("weight", cells_of([row.weight for row in rows], shape[:-1]))
                 weights = builder.let("step_weight", self.work.dt * weights, entries.shape[:-1])
                 squares = Squares(entries, column("residual", [row.residual for row in rows]), weights)
                 if (slopes := column("row_slope", [row.slope for row in rows])) != ZERO:

@@ -92,7 +92,8 @@ class ProximalWriter:
             diffusion = Diffusion(problem, self.update, self.name, self.outcome)
             model = diffusion.step(self.before, trial, step)
         else:
-            builder.comment("The step is implicit, so it is stable at any gain.")
+            if not self.update.expansion.is_linear:
+                builder.comment("The step uses the gradient at its own end, so it is stable at any gain.")
             model = trial.model(None)
             with builder.solving(
                 step, ZERO, lambda: problem.times_metric(step) + trial.residual, not model.is_readable
@@ -126,7 +127,6 @@ class ProximalWriter:
             move = Move(self.lowering, point, model.mobility.diagonal, model, level)
             if constraint.set.project(self.adaptation.group, move):
                 return
-        builder.require([Apply("isfinite", point)], Status.BAD_RESULT)
         region = self._region()
         assert region
         if region.linear:
@@ -134,6 +134,7 @@ class ProximalWriter:
             self._fall_back(inside, inside, {point: self.before})
             return
         with builder.when(~region.holds(region.read(point))):
+            builder.require([Apply("isfinite", point)], Status.BAD_RESULT)
             builder.assign(point, self.before)
             self._solve(builder.let("change", ZERO, point.shape), point, self._flat(problem), region)
 

@@ -79,7 +79,7 @@ class _StepWriter:
             builder.comment("Store the results only if all of them are finite.")
             unchecked = [value for value in self._real_pending() if value not in checked]
             builder.require([Apply("isfinite", value) for value in unchecked], Status.BAD_RESULT)
-            for field, value in (self.pending | work.warm_starts).items():
+            for field, value in self.pending.items():
                 builder.assign(field, value)
             builder.assign(self.tick, ONE, accumulate=True)
             if variables_written(laws).count(work.stalled.variable) > 1:

@@ -64,8 +64,6 @@ class Workspace:
         """What those and some locals stand for, in the claims."""
         self.pending: dict[View, View] = {}
         """Stored at the very end, so that a rejected sample changes nothing."""
-        self.warm_starts: dict[View, View] = {}
-        """The part of that which is a solver's memory, and is finite by construction."""
         self.stalled = self.builder.variable("stalled", (), kind=Kind.INDEX)
         self._members = Namespace()
 
@@ -86,12 +84,6 @@ class Workspace:
         self.lowering.bind(symbols, view)
         self.symbols[view.variable] = symbols
         return view
-
-    def warm_start(self, name: str, shape: Shape, note: str) -> View:
-        """A local copy of a new field, which the caller declares before any branch."""
-        local = self.builder.variable(name, shape)
-        self.warm_starts[self.state(name, shape, f"warm start: {note}")] = local
-        return local
 
     def bounded(self, slope: Expr) -> Expr:
         """A mirror map's slope, kept from zero and infinity so that it can multiply and divide."""

@@ -8,7 +8,7 @@ from adaptgen.algebra.exact import cells_of, read_cells
 from adaptgen.errors import ModelError
 from adaptgen.laws.sets import ConvexSet
 from adaptgen.laws.slots import Group, Show, Slot, listing, read_scalar
-from adaptgen.program.nodes import ZERO, Expr, maximum, minimum
+from adaptgen.program.nodes import ZERO, Expr, maximum, minimum, select
 from adaptgen.scalar.lowering import Lowering
 
 
@@ -55,7 +55,9 @@ class Barrier(Constraint):
         values = (cells_of(sp.exp(-rate * dt)) for rate in self.rates)
         note = "the share of its slack that a barrier keeps over one sample"
         return [
-            lowering.builder.constant("decay", value, note) if value.item().is_number else lowering.let("decay", value)
+            lowering.builder.constant("barrier_decay", value, note)
+            if value.item().is_number
+            else lowering.let("decay", value)
             for value in values
         ]
 
@@ -67,7 +69,7 @@ class Barrier(Constraint):
             level += second * minimum(now - first * earlier, ZERO)
             # Past the middle of a curved set the slack cannot go on growing, but standing still is always safe.
             level = maximum(level, now) if curved else level
-        return minimum(level, ZERO)
+        return select(level < 0, level, ZERO)
 
     def describe(self, show: Show) -> str:
         return f"kept by a barrier of rate {listing(self.rates, show)} per second within {self.set.describe(show)}"

@@ -242,7 +242,12 @@ class Inequalities(ConvexSet):
                 )
 
     def describe(self, show: Show) -> str:
-        return f"the set where {listing(self.values, show)} <= 0"
+        shown = ", ".join(f"{show(value)} <= 0" for value in self.values[:4])
+        return (
+            f"the set where {shown}"
+            if self.values.size <= 4 and len(shown) < 120
+            else f"{self.values.size} inequalities"
+        )
 
 
 def _read_end(value: Any, open_end: sp.Expr, which: str) -> Cells:

@@ -66,7 +66,7 @@ def newton(
 
             builder.comment("Shorten a move that leaves the domain, or overshoots.")
             residual = builder.stored("imbalance", trial.residual, shape)
-            slope = builder.stored("slope", residual + (prices @ reading.normals if reading else ZERO))
+            slope = builder.stored("slope", residual + (reading.columns @ prices if reading else ZERO))
             moved = builder.let("moved", trial.point - point)
             resolution = builder.epsilon * _ROUNDINGS * largest(abs(trial.point))
             small = builder.whole(
@@ -99,8 +99,8 @@ def newton(
                     builder.break_if(~region.linearised(builder, reading).project(builder, model, step, prices))
                     # How far a row may stray from its linear model: by the size of the point, in its own units.
                     size = builder.let("sizes", largest(abs(point)) + Number(1), shape)
-                    builder.assign(allowance, abs(excess) + abs(reading.normals) @ size)
-                builder.assign(slope_before, residual + (prices @ reading.normals if reading else ZERO))
+                    builder.assign(allowance, abs(excess) + size @ abs(reading.columns))
+                builder.assign(slope_before, residual + (reading.columns @ prices if reading else ZERO))
                 builder.assign(move, step / trial.slope)
                 if region and region.bounded and trial.exact_move:
                     builder.comment("An element that is held at a bound goes straight to it.")

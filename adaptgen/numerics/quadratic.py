@@ -6,6 +6,7 @@ Rows are absorbed one at a time, as a Kalman filter does, and never added to Wâ
 size of d, and a large weight costs no digits.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -132,34 +133,48 @@ class Quadratic:
         replace(self, force=-force, squares=squares).minimise(builder, result)
         return result
 
-    def factor(self, builder: Builder) -> Factor:
-        """A root of the mobility with the rows' curvature included, by Potter's update."""
-        base = self.mobility.factor(builder)
+    def stiffening(self, builder: Builder, base: Factor) -> "Stiffening":
+        """What the rows' curvature does to a root of the mobility, by Potter's update."""
         if not self.squares:
-            return base
-        squares, shape = self.squares, (self.size, self.size)
-        root = builder.let("root", base.root if len(base.root.shape) == 2 else ZERO, shape)
-        if len(base.root.shape) < 2:
-            with builder.repeat("index", self.size) as i:
-                builder.assign(root[i][i], base.root[i] if base.root.shape else base.root)
+            return Stiffening(lambda rows: rows, lambda y: y)
+        squares = self.squares
 
-        def absorb(row: View, weight: View) -> None:
-            seen = builder.let("seen", root @ row)
+        def shrinkage(seen: View, weight: View) -> View:
             growth = builder.let("growth", ONE + weight * (seen @ seen))
-            shrink = builder.let("shrink", weight / (growth + sqrt(growth)))
-            builder.assign(root, root - seen.column * builder.let("taken_root", shrink * (seen @ root)))
+            return builder.let("shrinkage", builder.let("shrink", weight / (growth + sqrt(growth))) * seen)
 
         if len(squares.rows.shape) == 1:
-            absorb(squares.rows, squares.weights)
-        else:
-            with builder.repeat("equation", size_of(squares.weights.shape)) as j:
-                absorb(squares.rows[j], squares.weights[j])
-        return Factor(root)
+            seen = builder.let("seen", base.rows(squares.rows))
+            lost = shrinkage(seen, squares.weights)
+            return Stiffening(
+                lambda rows: builder.let("stiff_normals", rows - builder.let("along", rows @ seen).column * lost),
+                lambda y: builder.let("stiff_shift", y - builder.let("along", y @ seen) * lost),
+            )
+        turn = builder.let("stiffening", ZERO, (self.size, self.size))
+        with builder.repeat("index", self.size) as i:
+            builder.assign(turn[i][i], ONE)
+        with builder.repeat("equation", size_of(squares.weights.shape)) as j:
+            seen = builder.let("seen", turn @ builder.let("whitened", base.rows(squares.rows[j])))
+            builder.assign(turn, turn - seen.column * builder.let("lost", shrinkage(seen, squares.weights[j]) @ turn))
+        return Stiffening(
+            lambda rows: builder.let("stiff_normals", rows @ Transpose(turn)),
+            lambda y: builder.let("stiff_shift", y @ turn),
+        )
+
+
+@dataclass(frozen=True)
+class Stiffening:
+    """A matrix S for which SÂ·R is the new root. It never lengthens a vector."""
+
+    rows: Callable[[View], View]
+    step: Callable[[View], View]
 
 
 def inverse_root(builder: Builder, matrix: View, root: View) -> View:
     """Fills `root`, which must be zero, and returns a flag for a positive definite matrix."""
-    return builder.call("inverse_root", _INVERSE_ROOT, partial(_inverse_root, builder), matrix=matrix, root=root)
+    return builder.call(
+        "inverse_root", _INVERSE_ROOT, partial(_inverse_root, builder), {"matrix": matrix, "root": root}
+    )
 
 
 def _inverse_root(builder: Builder, matrix: View, root: View) -> View:

@@ -11,15 +11,29 @@ from functools import partial
 import numpy as np
 from numpy.typing import NDArray
 
-from adaptgen.numerics.qp import shortest_shift, unit_rows
+from adaptgen.numerics.qp import WarmStart, shortest_shift, unit_rows
 from adaptgen.numerics.quadratic import Quadratic
 from adaptgen.program.builder import Builder, size_of
-from adaptgen.program.nodes import ONE, ZERO, Expr, View, all_of, every, largest, maximum, minimum, select, sqrt
+from adaptgen.program.nodes import (
+    ONE,
+    ZERO,
+    Apply,
+    Expr,
+    Span,
+    Status,
+    Transpose,
+    View,
+    all_of,
+    every,
+    maximum,
+    select,
+    sqrt,
+)
 from adaptgen.program.statements import Break
 
 _ATTEMPTS = 6
-# A row whose terms are all zero has no margin, so rows also aim inside by this many roundings of the step.
-_CAUTION = 16
+# A row whose terms are all zero has no margin, so rows also aim inside by this many roundings of their room.
+_CAUTION = 64
 
 
 @dataclass(frozen=True)
@@ -27,7 +41,8 @@ class Reading:
     """The rows at one point."""
 
     values: View
-    normals: View
+    columns: View
+    """The gradient of each."""
     margin: View
 
 
@@ -38,8 +53,8 @@ class Correction:
     solved: View
 
 
-Corrector = Callable[[Expr, View, Expr], Correction]
-"""From each row's room and margin, and a caution, to the shortest step that fits, in the problem's metric."""
+Corrector = Callable[[View, View], Correction]
+"""From each row's room and margin to the shortest step that fits, in the problem's metric."""
 
 
 @dataclass(frozen=True)
@@ -55,38 +70,43 @@ class Region:
     bounded: View | None
     """1 where a row is a bound on one element alone."""
     keep: Callable[[str, tuple[int, ...], str], View]
-    """Gives memory that lasts from sample to sample, by its name, shape and purpose."""
+    """Gives memory that lasts from sample to sample, by its name, shape and purpose. It is changed in place."""
 
     def limit(self, margin: View) -> Expr:
-        return self.strict * (-margin if self.level == ZERO else minimum(self.level, -margin))
+        return self.strict * (-margin if self.level == ZERO else select(self.level < -margin, self.level, -margin))
 
     def holds(self, reading: Reading) -> Expr:
         return every(reading.values <= self.limit(reading.margin) + reading.margin * 0.5)
 
-    def _corrector(self, builder: Builder, problem: Quadratic, normals: View) -> Corrector:
-        rows = size_of(normals.shape[:1])
+    def _corrector(self, builder: Builder, problem: Quadratic, columns: View) -> Corrector:
+        size, rows = (size_of((length,)) for length in columns.shape)
         if rows == 1:
-            return partial(_onto_half_space, builder, normals[0], problem.response(builder, "conormal", normals[0]))
-        active = self.keep("active", (rows,), "1 for each constraint that held the last step back")
-        factor, fixed, basis = problem.factor(builder), problem.mobility.fixed, None
-        if self.fixed_normals is not None and fixed is not None and not problem.squares:
+            normal = builder.let("normal", columns[Span(0, size)][0])
+            return partial(_onto_half_space, builder, normal, problem.response(builder, "conormal", normal))
+        warm = WarmStart(self.keep("active", (rows,), "1 for each constraint that held the last step back"))
+        factor, fixed = problem.mobility.factor(builder), problem.mobility.fixed
+        if self.fixed_normals is not None and fixed is not None:
             whitened = (self.fixed_normals[:, None] * fixed).sum(2) if fixed.ndim == 2 else self.fixed_normals * fixed
             directions, scales = unit_rows(whitened)
-            units = builder.table("unit_normals", directions, note="the constraints' normals, in the step's metric")
+            units = builder.table("unit_normals", directions, note="the constraints' normals, in the gain's metric")
             scale = builder.table("row_scales", scales, note="what brought each of those to unit length")
-            basis = self.keep("basis", directions.shape, "the dual basis of those constraints' normals")
+            if not problem.squares:
+                basis = self.keep("basis", directions.shape, "the dual basis of those constraints' normals")
+                warm = replace(warm, basis=basis, wear=self.keep("wear", (1,), "the rounding in that basis"))
         else:
-            units = builder.let("unit_normals", factor.rows(normals))
-            scale = builder.let("row_scales", ZERO, (rows,))
+            builder.comment("Take the constraints into coordinates where the step's metric is Euclidean.")
+            units = builder.let("unit_normals", factor.rows(Transpose(columns)))
+            scale = builder.declare("row_scales", (rows,))
             with builder.repeat("row", rows) as i:
                 builder.assign(scale[i], ONE / sqrt(maximum(units[i] @ units[i], builder.tiny * builder.epsilon)))
             builder.assign(units, scale.column * units)
+        stiffening = problem.stiffening(builder, factor)
+        units = stiffening.rows(units)
 
-        def correct(room: Expr, margin: View, caution: Expr) -> Correction:
+        def correct(room: View, margin: View) -> Correction:
             bounds, tolerance = builder.let("bounds", scale * room), builder.let("tolerance", scale * margin * 0.25)
-            builder.assign(bounds, bounds - self.strict * builder.let("inset", caution * largest(-bounds)))
-            shift, prices, solved = shortest_shift(builder, units, bounds, tolerance, active, basis)
-            return Correction(factor.step(shift), prices * scale, solved)
+            shift, prices, solved = shortest_shift(builder, units, bounds, tolerance, warm)
+            return Correction(factor.step(stiffening.step(shift)), prices * scale, solved)
 
         return correct
 
@@ -95,13 +115,17 @@ class Region:
         reading = self.read(point)
         inside = builder.whole("inside", self.holds(reading))
         with builder.when(~inside):
-            correct = self._corrector(builder, problem, reading.normals)
+            if not prices:
+                builder.require([Apply("isfinite", point)], Status.BAD_RESULT)
+            correct = self._corrector(builder, problem, reading.columns)
             builder.comment("Rounding can leave a point that came from far away outside, and it is projected again.")
             # Far away, its own margin could be wider than the set.
             margin = builder.let("aim", self.at_start().margin)
             caution = builder.let("caution", builder.epsilon * _CAUTION)
             with builder.repeat("attempt", _ATTEMPTS):
-                correction = correct(self.limit(margin) - reading.values, margin, caution)
+                room = builder.let("room", self.limit(margin) - reading.values)
+                builder.assign(room, room - self.strict * caution * abs(room))
+                correction = correct(room, margin)
                 with builder.when(correction.solved):
                     builder.assign(point, correction.step, accumulate=True)
                     if prices:
@@ -121,14 +145,12 @@ class Region:
         """The rows' linear model about a reading, for a step from there."""
 
         def read(step: View) -> Reading:
-            return replace(reading, values=builder.let("modelled_rows", reading.values + reading.normals @ step))
+            return replace(reading, values=builder.let("modelled_rows", reading.values + step @ reading.columns))
 
         return replace(self, read=read, at_start=lambda: reading)
 
 
-def _onto_half_space(
-    builder: Builder, normal: View, conormal: View, room: Expr, margin: View, caution: Expr
-) -> Correction:
+def _onto_half_space(builder: Builder, normal: View, conormal: View, room: View, margin: View) -> Correction:
     reach = maximum(normal @ conormal, builder.tiny * builder.epsilon)
-    price = builder.let("multipliers", (ONE + caution) * maximum(-room, ZERO) / reach)
+    price = builder.let("multipliers", maximum(-room, ZERO) / reach)
     return Correction(-(price[0] * conormal), price, builder.whole("solved", ONE))

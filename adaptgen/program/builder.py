@@ -182,7 +182,9 @@ class Builder:
         variables = [parameter.variable for parameter in parameters]
         self._functions.append(Function(name, variables, clean_up(body, self.names)))
 
-    def call(self, name: str, note: str, write: Callable[..., View | None], **arguments: View) -> View:
+    def call(
+        self, name: str, note: str, write: Callable[..., View | None], arguments: dict[str, View], rare: bool = False
+    ) -> View:
         """Calls a helper function whose body is `write(**arguments)`, and gives the flag that it returns.
 
         The body is written at the first call. It reads constants directly, so that compilers can fold them.
@@ -198,7 +200,9 @@ class Builder:
                 result = flag.variable if flag else None
                 cleaned = clean_up(body, self.names, result)
                 self._helper_names |= self.names.taken
-            self._called[key] = Function(identifier, [view.variable for view in own.values()], cleaned, note, result)
+            self._called[key] = Function(
+                identifier, [view.variable for view in own.values()], cleaned, note, result, rare
+            )
             self._helpers.append(self._called[key])
         function = self._called[key]
         flag = self.variable(function.result.name if function.result else "unused", (), kind=Kind.INDEX)

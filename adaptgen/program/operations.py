@@ -43,6 +43,8 @@ def _comparison(meaning: type) -> Operation:
 
 OPERATIONS: dict[str, Operation] = {
     "add": Operation(sp.Add, " + ", " + ", Precedence.SUM),
+    # A long sum in two parts, which a processor adds up side by side.
+    "add_halves": Operation(lambda a, b: a + b, " + ", " + ", Precedence.SUM),
     "mul": Operation(sp.Mul, " * ", " * ", Precedence.PRODUCT),
     "div": Operation(lambda a, b: a / b, " / ", " / ", Precedence.PRODUCT),
     "neg": Operation(lambda a: -a, "-{}", "-{}", Precedence.SIGN),

@@ -71,6 +71,8 @@ class Function:
     body: list[Statement]
     note: str = ""
     result: Variable | None = None
+    rare: bool = False
+    """Most steps do not call it."""
 
 
 @dataclass(frozen=True)

@@ -98,8 +98,8 @@ wing_rock_status wing_rock_step(
      *   u = -1.5*error[0] - 1.3*error[1] - p_m - phi_m + r - sum_k(W_hat[k]*regressor[k]) */
     const double u = in->r - self->internals.p_m - self->internals.phi_m - 1.5 * error[0]
         - 1.3 * error[1] - (W_hat_next[0] * regressor[0] + W_hat_next[1] * regressor[1]
-        + W_hat_next[2] * regressor[2] + W_hat_next[3] * regressor[3] + W_hat_next[4] * regressor[4]
-        + W_hat_next[5] * regressor[5]);
+        + W_hat_next[2] * regressor[2] + (W_hat_next[3] * regressor[3]
+        + W_hat_next[4] * regressor[4] + W_hat_next[5] * regressor[5]));
 
     /* Internal state, advanced exactly, with the other signals held.
      *   d(phi_m)/dt = p_m
