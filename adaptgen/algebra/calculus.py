@@ -30,6 +30,8 @@ def total_derivative(expression: sp.Expr, rate_of: Callable[[sp.Symbol], sp.Expr
             return sp.S.Zero
         if isinstance(node, sp.Piecewise):
             return sp.Piecewise(*((rate(value), condition) for value, condition in node.args))
+        if isinstance(node, sp.log) and (soft := _soft_slope(node.args[0])):
+            return soft[0] * rate(soft[1])
         if node.is_Pow and node.exp.is_number and node.base.is_Add:
             # In one product, because sympy would multiply the exponent into the sum.
             return sp.Mul(node.exp, rate(node.base), node.base ** (node.exp - 1))
@@ -41,6 +43,17 @@ def total_derivative(expression: sp.Expr, rate_of: Callable[[sp.Symbol], sp.Expr
 
 def partial_derivative(expression: sp.Expr, symbol: sp.Symbol) -> sp.Expr:
     return total_derivative(expression, lambda other: sp.S.One if other == symbol else sp.S.Zero)
+
+
+def _soft_slope(argument: sp.Expr) -> tuple[sp.Expr, sp.Expr] | None:
+    """For log(cosh a) and log(1 + exp a): the slope in a, in a form that cannot overflow, and a."""
+    if isinstance(argument, sp.cosh):
+        return sp.tanh(argument.args[0]), argument.args[0]
+    constant, rest = argument.as_coeff_Add()
+    factor, growth = rest.as_independent(*rest.free_symbols, as_Add=False)
+    if isinstance(growth, sp.exp) and constant.is_positive and factor.is_positive:
+        return (1 + sp.tanh((growth.args[0] + sp.log(factor / constant)) / 2)) / 2, growth.args[0]
+    return None
 
 
 def _partial(node: sp.Expr, position: int) -> sp.Expr:

@@ -12,7 +12,7 @@ import numpy as np
 import sympy as sp
 
 from adaptgen.algebra.calculus import partial_derivative
-from adaptgen.algebra.convexity import gradient_of, is_affine, is_root
+from adaptgen.algebra.convexity import gradient_of, is_affine, is_convex, is_root
 from adaptgen.algebra.exact import Cells, cells_of, nodes, symbols_in
 from adaptgen.algebra.symbols import Auxiliary
 from adaptgen.design.definitions import Definition, define
@@ -88,13 +88,20 @@ class _Expander:
             else:
                 entries = cells_of([gradient.get(symbol, sp.S.Zero) for symbol in self.symbols])
                 result.rows.append(self._row(entries, weight, factor, body, part))
-        curvature: dict[tuple[int, int], sp.Expr] = {}
         for i, parts in slopes.items():
             result.gradient[i] = sp.Add(*parts)
-            present = [symbol for symbol in symbols_in(result.gradient[i]) if symbol in self.position]
-            curvature |= {
-                (i, self.position[s]): v for s, v in zip(present, gradient_of(result.gradient[i], present), strict=True)
-            }
+        curvature: dict[tuple[int, int], sp.Expr] = defaultdict(lambda: sp.S.Zero)
+        # A residual's own curvature is left out, as in Gauss-Newton, unless it is sure to help, as in a penalty.
+        sure = [
+            row
+            for row in result.rows
+            if row.residual != 0 and row.residual.is_nonnegative and is_convex(row.residual, self.symbols, {})
+        ]
+        for factor, entries in [(sp.S.One, result.gradient), *((r.weight * r.residual, r.entries) for r in sure)]:
+            for i, entry in enumerate(entries):
+                present = [symbol for symbol in symbols_in(entry) if symbol in self.position]
+                for symbol, value in zip(present, gradient_of(entry, present), strict=True):
+                    curvature[i, self.position[symbol]] += factor * value
         if any(i != j and value != 0 for (i, j), value in curvature.items()):
             result.hessian = np.full((len(self.symbols),) * 2, sp.S.Zero)
         for (i, j), value in curvature.items():

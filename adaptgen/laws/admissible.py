@@ -102,6 +102,9 @@ def check_metric(chart: Chart, rows: Sequence[sp.Expr], group: Group) -> None:
     # Curvature may vanish at a point, as that of θ⁴ does, or underflow far away. It may not vanish everywhere.
     flat = least[usable] <= 1e-13
     failed = least[usable] < -1e-6 if chart.slope is not None and not flat.all() else flat
+    if signals and metric.ndim == 2:
+        # Made-up signals may be ones that never occur together, so only a matrix that is always singular is refused.
+        failed = np.abs(least[usable]) <= 1e-13
     if failed.any() and (failed.all() or not signals):
         at = {symbol: column[usable][failed.argmax()] for symbol, column in points.items()}
         where = _listed({symbol: sp.Float(value) for symbol, value in at.items()}, sp.Tuple(*metric.flat))

@@ -1,7 +1,8 @@
 """The implicit step for a cost that is not quadratic: a damped Newton iteration with a fixed cap.
 
 With constraints it is sequential quadratic programming. A move is shortened if it leaves the cost's domain, or
-if the slope at its end is steeply uphill. That test needs no value of the cost, which rounding would swamp.
+if the slope at its end is steeply uphill, and later
+moves are then limited to about that length. That test needs no value of the cost, which rounding would swamp.
 """
 
 from collections.abc import Callable
@@ -19,6 +20,8 @@ from adaptgen.program.nodes import (
     View,
     all_of,
     largest,
+    maximum,
+    minimum,
     select,
 )
 from adaptgen.program.statements import Assign, Break, Solver
@@ -27,6 +30,7 @@ ITERATIONS = 80
 # The error that is left is of the order of this number squared, relative to the step.
 _TOLERANCE = 1e-5
 _ROUNDINGS = 16
+_UNLIMITED = 1e30
 
 
 @dataclass(frozen=True)
@@ -55,8 +59,9 @@ def newton(
     with builder.nested() as body:
         start, started = builder.let("start", point), builder.whole("started", ZERO)
         move, shorten = builder.let("move", ZERO, shape), builder.let("shorten", ONE)
+        radius, noise = builder.let("radius", Number(_UNLIMITED)), builder.let("noise", ZERO)
         slope_before = builder.let("slope_before", ZERO, shape)
-        prices, allowance = (builder.let(name, ZERO, (max(rows, 1),)) for name in ("prices", "allowance"))
+        prices, bends, allowance = (builder.let(n, ZERO, (max(rows, 1),)) for n in ("prices", "bends", "allowance"))
         with builder.repeat("iteration", ITERATIONS):
             tried = builder.let("tried", change + move)
             with builder.nested() as evaluation:
@@ -68,18 +73,19 @@ def newton(
             residual = builder.stored("imbalance", trial.residual, shape)
             slope = builder.stored("slope", residual + (reading.columns @ prices if reading else ZERO))
             moved = builder.let("moved", trial.point - point)
-            resolution = builder.epsilon * _ROUNDINGS * largest(abs(trial.point))
+            resolution = builder.epsilon * _ROUNDINGS * (largest(abs(trial.point)) + noise)
             small = builder.whole(
                 "small", largest(abs(moved)) <= largest(abs(trial.point - start)) * _TOLERANCE + resolution
             )
-            tests = [slope @ moved <= abs(slope_before @ moved) * 0.5]
+            tests = [slope @ moved - abs(slope_before @ moved) * 0.5 <= 0]
             if region and reading:
                 excess = builder.let("excess", reading.values - region.limit(reading.margin))
                 tests.append(select(prices > 0, abs(excess), excess) <= allowance)
             finite = [Apply("isfinite", value) for value in (trial.point, slope, *trial.defined)]
             accepted = builder.whole("accepted", all_of(*finite, Apply("or", small, ~started, all_of(*tests))))
-            builder.assign(shorten, select(accepted, ONE, shorten * 0.5))
-            builder.assign(move, shorten * move)
+            with builder.when(~accepted):
+                builder.assign(shorten, shorten * 0.5)
+                builder.assign(radius, shorten * largest(abs(move)))
             with builder.when(accepted):
                 builder.assign(change, tried)
                 builder.assign(point, trial.point)
@@ -89,12 +95,18 @@ def newton(
                     builder.assign(converged, ONE)
                     builder.emit(Break())
                 builder.assign(started, ONE)
+                builder.assign(radius, select(shorten < 1, radius, minimum(radius * 4, Number(_UNLIMITED))))
+                builder.assign(shorten, ONE)
 
                 builder.comment("The next move minimises the quadratic model.")
-                model = trial.model(prices if region else None)
+                # A curved row's weight fades slowly, or the model would swing between too stiff and too flat.
+                builder.assign(bends, maximum(prices, bends * 0.25))
+                model = trial.model(bends if region else None)
                 step = builder.declare("newton_step", shape)
                 model.minimise(builder, step)
                 if region and reading:
+                    # The constraints cancel this step, and leave its rounding.
+                    builder.assign(noise, largest(abs(step)) * _ROUNDINGS)
                     builder.assign(prices, ZERO)
                     builder.break_if(~region.linearised(builder, reading).project(builder, model, step, prices))
                     # How far a row may stray from its linear model: by the size of the point, in its own units.
@@ -105,6 +117,9 @@ def newton(
                 if region and region.bounded and trial.exact_move:
                     builder.comment("An element that is held at a bound goes straight to it.")
                     builder.assign(move, select(prices @ region.bounded > 0, trial.exact_move(step), move))
+            length = builder.let("length", largest(abs(move)))
+            with builder.when(length > radius):
+                builder.assign(move, builder.let("share", radius / length) * move)
     defining = (Assign(tried, change), *evaluation, Assign(point, trial.point))
     builder.emit(Solver(body, change, ZERO, defining, trial.residual))
     return converged, inside

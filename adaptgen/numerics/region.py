@@ -72,7 +72,9 @@ class Region:
     keep: Callable[[str, tuple[int, ...], str], View]
     """Gives memory that lasts from sample to sample, by its name, shape and purpose. It is changed in place."""
 
-    def limit(self, margin: View) -> Expr:
+    def limit(self, margin: Expr) -> Expr:
+        if margin == ZERO:
+            return self.strict * self.level
         return self.strict * (-margin if self.level == ZERO else select(self.level < -margin, self.level, -margin))
 
     def holds(self, reading: Reading) -> Expr:
@@ -122,23 +124,29 @@ class Region:
             # Far away, its own margin could be wider than the set.
             margin = builder.let("aim", self.at_start().margin)
             caution = builder.let("caution", builder.epsilon * _CAUTION)
+            margins_on, misses = builder.let("margins_on", ONE), builder.let("misses", ZERO)
             with builder.repeat("attempt", _ATTEMPTS):
-                room = builder.let("room", self.limit(margin) - reading.values)
-                builder.assign(room, room - self.strict * caution * abs(room))
+                room = builder.let("room", self.limit(margins_on * margin) - reading.values)
+                builder.assign(room, room - self.strict * (margins_on * caution) * abs(room))
                 correction = correct(room, margin)
                 with builder.when(correction.solved):
                     builder.assign(point, correction.step, accumulate=True)
                     if prices:
                         builder.assign(prices, correction.prices, accumulate=True)
                     again = self.read(point)
-                    with builder.when(self.holds(again)):
+                    thin = all_of(misses > 1, again.values <= self.limit(ZERO) + again.margin * 0.5)
+                    with builder.when(Apply("or", self.holds(again), thin)):
                         builder.assign(inside, ONE)
                         builder.emit(Break())
                     builder.assign(reading.values, again.values)
                     builder.assign(margin, again.margin)
-                builder.break_if(all_of(~correction.solved, caution <= 0))
-                more = maximum(caution, builder.epsilon * _CAUTION) * 4
-                builder.assign(caution, select(correction.solved, more, ZERO))
+                    builder.assign(caution, caution * 4)
+                builder.comment(
+                    "If the margins leave no room, try without. If that happens twice, the set has no inside."
+                )
+                builder.break_if(all_of(~correction.solved, margins_on <= 0))
+                builder.assign(margins_on, select(correction.solved, ONE, ZERO))
+                builder.assign(misses, ONE - margins_on, accumulate=True)
         return inside
 
     def linearised(self, builder: Builder, reading: Reading) -> "Region":

@@ -20,6 +20,7 @@ from adaptgen.program.statements import (
     values_of,
     variables_read,
     variables_written,
+    walk,
     with_values,
 )
 
@@ -28,9 +29,16 @@ _ARITHMETIC = {"add", "mul", "neg", "abs", "square", "real"}
 
 
 def clean_up(body: list[Statement], names: Namespace, result: Variable | None = None) -> list[Statement]:
-    while (live := _without_unread(body, variables_read(body) | ({result} if result else set()))) != body:
+    while (live := _without_unread(body, _needed(body) | ({result} if result else set()))) != body:
         body = live
     return _share(body, names)
+
+
+def _needed(body: list[Statement]) -> set[Variable]:
+    """What is read for any purpose but to update itself."""
+    assignments = [s for s in walk(body) if isinstance(s, Assign)]
+    others = [replace(s, body=[]) if isinstance(s, Block) else s for s in walk(body) if not isinstance(s, Assign)]
+    return variables_read(others).union(*(variables_read([s]) - {s.target.variable} for s in assignments))
 
 
 def _without_unread(block: list[Statement], read: set[Variable]) -> list[Statement]:
