@@ -7,6 +7,7 @@ __version__ = "0.2.0"
 
 if TYPE_CHECKING:
     from adaptgen.algebra.matrices import lyapunov_matrix
+    from adaptgen.analysis.gibbs import gibbs
     from adaptgen.commands import build, derive, generate, simulate, verify
     from adaptgen.errors import AdaptgenError, ModelError, RefutedError, StaleError
     from adaptgen.features.fourier import Fourier
@@ -60,6 +61,7 @@ __all__ = [
     "build",
     "derive",
     "generate",
+    "gibbs",
     "load",
     "lyapunov_matrix",
     "simulate",
@@ -87,6 +89,7 @@ _MODULES = (
     "model.model",
     "model.loader",
     "commands",
+    "analysis.gibbs",
 )
 
 

@@ -96,6 +96,8 @@ class Storage:
     momentum: Momentum | None = None
     temperature: sp.Expr | None = None
     gate: sp.Basic = sp.true
+    has_barrier: bool = False
+    """Does the set also act before its boundary is reached?"""
 
     @property
     def symbols(self) -> list[sp.Symbol]:

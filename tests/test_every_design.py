@@ -13,12 +13,19 @@ import adaptgen as ag
 from adaptgen.model.loader import shipped_models
 
 # The arm's mass matrix is positive definite only for some parameters, and none are declared.
-NOT_PROVED = {"two_link_arm": {"positive_definite": "sampled"}}
+NOT_PROVED = {
+    "two_link_arm": {"positive_definite": "sampled"},
+    # Its shares are known only by their true values.
+    "mixture_weights": {"ideal_in_set": "sampled", "ideal_in_domain": "sampled"},
+    "double_well": {"convex_loss": "undecided"},
+}
 ASSUMPTIONS = {
     "lti_fourier": {"approximation"},
     "bank_and_parameter": {"approximation"},
     "wide_bank": {"approximation", "rounding"},
     "beside_lqr": {"rounding"},
+    "inertia_barrier": {"overdamped"},
+    "double_well": {"noise"},
 }
 
 
@@ -31,7 +38,9 @@ def test_the_argument_is_proved(model):
     claims = ag.verify(model).claims
     expected = dict.fromkeys(ASSUMPTIONS.get(model.name, ()), "assumed") | NOT_PROVED.get(model.name, {})
     assert {claim.name: claim.verdict for claim in claims if claim.verdict != "proved"} == expected
-    assert {"cancellation", "decrease", "matching"} <= {claim.name.split("(")[0] for claim in claims}
+    tracks = any(adaptation.law.tracking for adaptation in model.adaptations)
+    needed = {"cancellation", "decrease", "matching"} if tracks else {"descent"}
+    assert needed <= {claim.name.split("(")[0] for claim in claims}
 
 
 @pytest.mark.parametrize("precision", ["float32", "float64"])
@@ -45,7 +54,7 @@ def test_c_compiles_strictly_and_needs_only_libm(model, compiler, precision, tmp
     symbols = re.findall(r" ([A-Za-z]) (\S+)$", listing, re.MULTILINE)
     assert not [name for kind, name in symbols if kind in "bBcCdD"], "mutable globals"
     suffix = "f" if precision == "float32" else ""
-    libm = {name + suffix for name in "sin cos sincos tanh sinh cosh exp log sqrt".split()}  # noqa: SIM905
+    libm = {name + suffix for name in "sin cos sincos tanh sinh asinh cosh exp log sqrt".split()}  # noqa: SIM905
     needed = {name for kind, name in symbols if kind == "U" and not name.startswith(model.name)}
     assert needed <= libm | {"memset", "memcpy"}
 
@@ -73,7 +82,8 @@ def test_numpy_stands_alone_and_loops_over_no_array(model, tmp_path):
         getattr(n, "module", None) or n.names[0].name for n in nodes if isinstance(n, ast.Import | ast.ImportFrom)
     }
     assert imported == {"enum", "math", "numpy", "typing"}
-    assert {node.target.id for node in nodes if isinstance(node, ast.For | ast.comprehension)} <= {"stage"}
+    counters = {node.target.id.split("_")[0] for node in nodes if isinstance(node, ast.For | ast.comprehension)}
+    assert counters <= {"stage", "iteration", "attempt", "equation", "row", "reflection"}
 
 
 def test_the_derivation_prints(model):

@@ -12,7 +12,7 @@ from designs import DESIGNS
 from support import ROOT, command, edited, numpy_controller, run_firmware, tool
 
 import adaptgen as ag
-from adaptgen.backends import c_functions
+from adaptgen.backends import c_elementary
 from adaptgen.backends.printer import Precision
 
 
@@ -189,7 +189,7 @@ def test_the_inline_cosine_has_a_small_relative_error(tmp_path, precision, bound
     near_zeros = 0.25 + np.outer([-1, 1], np.logspace(-7, -2, 40)).ravel()
     far = np.array([-1, 1]) * (0.5 / float(np.finfo(precision).eps) - 1.5)
     turns = np.concatenate([np.random.default_rng(0).uniform(-50, 50, 3000), near_zeros, far]).astype(precision)
-    (helper,) = c_functions.definitions({"cos_turns"}, precision, "test")
+    (helper,) = c_elementary.definitions({"cos_turns"}, precision, "test")
     calls = "".join(f'printf("%.17g ", (double)cos_turns({value!r}));' for value in turns.tolist())
     (tmp_path / "cos.c").write_text(f"#include <math.h>\n#include <stdio.h>\n{helper}\nint main(void) {{ {calls} }}")
     subprocess.run([tool("gcc"), "-std=c99", "cos.c", "-lm", "-o", "cos"], cwd=tmp_path, check=True)

@@ -61,6 +61,17 @@ def definiteness(matrix: Cells, ranges: Ranges, defined: Sequence[sp.Expr] = ())
         return Positivity.UNPROVED
 
 
+def bounds_of(rows: Sequence[sp.Expr]) -> dict[sp.Symbol, tuple[sp.Expr, sp.Expr]]:
+    """The range that the rows in a single symbol give it."""
+    ranges: dict[sp.Symbol, tuple[sp.Expr, sp.Expr]] = {}
+    for row in filter(lambda row: len(symbols_in(row)) == 1, rows):
+        (symbol,) = symbols_in(row)
+        if (slope := partial_derivative(row, symbol)).is_number:
+            end, (lower, upper) = -row.xreplace({symbol: sp.S.Zero}) / slope, ranges.get(symbol, (-sp.oo, sp.oo))
+            ranges[symbol] = (lower, min(upper, end)) if slope > 0 else (max(lower, end), upper)
+    return ranges
+
+
 def is_root(node: sp.Basic) -> bool:
     """Is this a power that is real only for a base that is not negative?"""
     return bool(node.is_Pow and not node.exp.is_Integer and not node.base.is_nonnegative)

@@ -14,7 +14,8 @@ import numpy as np
 from adaptgen.backends.loops import Loops, Position
 from adaptgen.program import nodes
 from adaptgen.program.names import Namespace
-from adaptgen.program.nodes import ZERO, Axis, Counter, Dot, Expr, Kind, Scope, Variable, View
+from adaptgen.program.nodes import ZERO, Apply, Axis, Counter, Dot, Expr, Kind, Number, Scope, Variable, View
+from adaptgen.program.operations import OPERATIONS
 from adaptgen.program.statements import Assign, Program, Statement, bank_of
 
 # Up to this many arguments or outputs, one loop over lanes holds the whole pass, written out.
@@ -81,6 +82,7 @@ class FusedLoops(Loops):
 
     def _fuse(self, layout: Layout, statements: list[Assign]) -> None:
         sums: dict[View, View] = {}
+        statements = [replace(statement, value=_inlined(statement.value)) for statement in statements]
         for statement in statements:
             if any(total.variable in statement.value.reads for total in sums):
                 raise nodes.ProgramError("a sum over a bank is used before its pass has ended")
@@ -150,6 +152,17 @@ class FusedLoops(Loops):
             self.block.append(Assign(partial, self.product(statement.value, row, lane), accumulate=True))
         else:
             raise nodes.ProgramError("a sum over a bank must be assigned as it is")
+
+
+def _inlined(node: Expr) -> Expr:
+    """With the functions of each feature in their inline forms. Their arguments are finite, and roots' not negative."""
+    node = node.with_args(tuple(map(_inlined, node.args)))
+    if not (isinstance(node, Apply) and node.bank):
+        return node
+    if node.operation == "sqrt":
+        return Apply("pow_inline", node.args[0], Number(0.5))
+    inline = f"{node.operation}_inline"
+    return Apply(inline, *node.args) if inline in OPERATIONS else node
 
 
 def _rows(statement: Assign) -> nodes.Shape:

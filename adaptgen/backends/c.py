@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from adaptgen.backends import c_functions
+from adaptgen.backends import c_elementary, c_functions
 from adaptgen.backends.bank_fusion import FusedLoops
 from adaptgen.backends.c_functions import literals, spell
 from adaptgen.backends.loops import ArrayTest
@@ -76,20 +76,21 @@ def print_simulation(program: Program, controller: Precision) -> str:
 class _CPrinter(Printer):
     def __init__(self, program: Program, precision: Precision, controller: Precision) -> None:
         super().__init__(program, precision, controller)
-        self.loops = FusedLoops(program)
-        functions = [*program.helpers, *program.functions]
+        self.loops = FusedLoops(self.program)
+        functions = [*self.program.helpers, *self.program.functions]
         self.bodies = {function.name: self.loops.convert(function.body) for function in functions}
         self.statements = [statement for body in self.bodies.values() for statement in body]
         self._writes = Tally(variables_written(self.statements))
         self._declared: set[Variable] = set()
 
     def shared(self) -> dict[str, object]:
-        read = variables_read(self.statements)
+        read, used = variables_read(self.statements), operations_used(self.statements)
         return {
             "name": self.program.name,
             "NAME": self.program.name.upper(),
             "constants": [self._constant(c) for c in self.program.constants if c in read],
-            "helpers": c_functions.definitions(operations_used(self.statements), self.precision, self.program.name)
+            "helpers": c_functions.definitions(used, self.precision)
+            + c_elementary.definitions(used, self.precision, self.program.name)
             + [self._helper(function) for function in self.program.helpers],
             "functions": {
                 function.name: {

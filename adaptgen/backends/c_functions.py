@@ -1,10 +1,7 @@
-"""The small functions that generated C defines for itself, because C99 lacks them or is slow at them."""
+"""The small functions that generated C defines for itself, because C99 lacks them."""
 
-from functools import cache
 from string import Template
 
-import mpmath
-import numpy as np
 from numpy.typing import ArrayLike
 
 from adaptgen.backends.printer import Precision, decimals
@@ -41,26 +38,6 @@ static inline $real uniform(uint64_t stream, $real index)
     return (($real)(uint32_t)(bits >> 41) + 0.5$f) / 8388608.0$f;
 }"""
 
-_COS_TURNS = """\
-/* cos(2 pi turns), with no branch or call, so that the loop around it vectorises.
- * It needs |turns| < 2^$valid. Define ${NAME}_USE_LIBM to call the C library instead. */
-static inline $real cos_turns($real turns)
-{
-#ifdef ${NAME}_USE_LIBM
-    return cos$f($two_pi * turns);
-#else
-    /* Adding and removing 1.5 * 2^$bits rounds to the nearest whole turn. */
-    const $real shifted = turns + $shift;
-    const $real whole = shifted - $shift;
-
-    /* The cosine is sin(2 pi s), with s within a quarter turn of zero. */
-    const $real s = 0.25$f - fabs$f(turns - whole);
-    const $real s2 = s * s;
-$horner
-    return s * series;
-#endif
-}"""
-
 
 def spell(text: str, precision: Precision, **values: object) -> str:
     single = precision is Precision.FLOAT32
@@ -72,7 +49,7 @@ def literals(values: ArrayLike, precision: Precision) -> list[str]:
     return [text + suffix for text in decimals(values, precision)]
 
 
-def definitions(operations: set[str], precision: Precision, module: str) -> list[str]:
+def definitions(operations: set[str], precision: Precision) -> list[str]:
     found = [
         spell(f"static inline $real {head}\n{{\n    return {body};\n}}", precision)
         for operation, (head, body) in _FUNCTIONS.items()
@@ -83,29 +60,4 @@ def definitions(operations: set[str], precision: Precision, module: str) -> list
             found.append(spell(_TEST.format(name=name, parameters=parameters, test=test), precision))
     if "uniform" in operations:
         found.append(spell(_UNIFORM, precision))
-    return [*found, _cos_turns(precision, module)] if "cos_turns" in operations else found
-
-
-@cache
-def sine_series(precision: Precision) -> list[float]:
-    """The polynomial in s², highest power first, that is sin(2πs)/s to rounding for |s| ≤ 1/4.
-
-    Fitting the quotient keeps the error relative near the zeros of the cosine.
-    """
-    with mpmath.workdps(40):
-        terms = 5 if precision is Precision.FLOAT32 else 9
-        # Interpolating at Chebyshev points is within a small factor of the best fit.
-        points = [(1 + mpmath.cospi(mpmath.mpf(2 * k + 1) / (2 * terms))) / 32 for k in range(terms)]
-        powers = mpmath.matrix([[z**power for power in reversed(range(terms))] for z in points])
-        series = mpmath.lu_solve(powers, [2 * mpmath.pi * mpmath.sincpi(2 * mpmath.sqrt(z)) for z in points])
-        return [float(coefficient) for coefficient in series]
-
-
-def _cos_turns(precision: Precision, module: str) -> str:
-    bits = np.finfo(precision.value).nmant
-    two_pi, shift, first, *others = literals([2 * np.pi, 1.5 * 2**bits, *sine_series(precision)], precision)
-    steps = [f"    series = series * s2 {'-' if c[0] == '-' else '+'} {c.lstrip('-')};" for c in others]
-    horner = "\n".join([spell(f"    $real series = {first};", precision), *steps])
-    return spell(
-        _COS_TURNS, precision, NAME=module.upper(), two_pi=two_pi, shift=shift, bits=bits, valid=bits - 1, horner=horner
-    )
+    return found

@@ -69,7 +69,7 @@ def print_controller(program: Program, precision: Precision, banner: Sequence[st
                 "note": comment_text(field.note),
                 "first": printer.array(field, 2, f"self.{field.name}"),
             }
-            for field in program.scope(scope)
+            for field in printer.program.scope(scope)
         ]
 
     text = render(

@@ -16,6 +16,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from adaptgen.errors import AdaptgenError
 from adaptgen.program import nodes
+from adaptgen.program.cleanup import for_precision
 from adaptgen.program.nodes import Apply, Counter, Expr, Number, Scope, Variable, View
 from adaptgen.program.operations import OPERATIONS, Operation, Precedence
 from adaptgen.program.statements import Comment, Program, Return, Statement, unwrapped, values_of, walk
@@ -114,7 +115,8 @@ class Printer(ABC):
     """Prints functions in `precision`. A simulation also reaches into a controller of its own precision."""
 
     def __init__(self, program: Program, precision: Precision, controller: Precision) -> None:
-        self.program, self.precision, self.controller = program, precision, controller
+        self.program = for_precision(program, controller is Precision.FLOAT32)
+        self.precision, self.controller = precision, controller
 
     def text(self, node: Expr, above: Precedence | None = None) -> str:
         """The expression, in parentheses unless it binds more tightly than `above`."""

@@ -63,7 +63,7 @@ class BankPass:
         builder, bank = self.builder, self.bank
         move = self.element.mover(self.dual, leak)
         activations = bank.activations(builder, self.arguments)
-        moved = move(bank.transpose_apply(increment, activations) if isinstance(increment, View) else ZERO)
+        moved = move(bank.transpose_apply(increment, activations) if isinstance(increment, View) else ZERO, None)
         lengths = []
         if self.ball:
             ones = builder.let(f"{self.name}_one", ONE, activations.shape)

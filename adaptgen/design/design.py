@@ -20,6 +20,7 @@ from adaptgen.design.step import Step, write_step
 from adaptgen.design.system import System
 from adaptgen.design.updates import Update
 from adaptgen.errors import ModelError, Place
+from adaptgen.laws.constraints import Barrier
 from adaptgen.model.declarations import Role
 from adaptgen.model.model import Model
 from adaptgen.program.names import Namespace, interface_names, module_name
@@ -104,6 +105,7 @@ def _storage(update: Update, step: Step) -> Storage:
         update.momentum,
         1 / noise.beta if noise else None,
         update.gate,
+        isinstance(adaptation.law.constraint, Barrier),
     )
 
 

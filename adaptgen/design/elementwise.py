@@ -10,7 +10,7 @@ from adaptgen.algebra.calculus import partial_derivative
 from adaptgen.algebra.exact import Cells, cells_of, map_cells, symbols_in
 from adaptgen.design.confinement import barrier_level
 from adaptgen.design.updates import Update
-from adaptgen.design.workspace import DT, Workspace
+from adaptgen.design.workspace import DT, Outcome, Workspace
 from adaptgen.laws.constraints import Barrier
 from adaptgen.laws.sets import Box, clipper
 from adaptgen.model.declarations import Declaration
@@ -95,8 +95,11 @@ class Element:
             f"{self.name}_leak", self.work.lowering.lower(f"{self.name}_leak", cells_of(cells))
         )
 
-    def mover(self, dual: View | None, leak: View | None) -> Callable[[Expr], Moved]:
-        """Does the work that comes before a bank's pass. What it returns writes only statements of that pass."""
+    def mover(self, dual: View | None, leak: View | None) -> Callable[[Expr, Outcome | None], Moved]:
+        """Does the work that comes before a bank's pass. What it returns writes only statements of that pass.
+
+        With an outcome to record that in, the sum is compensated.
+        """
         builder, lowering, field, name = self.work.builder, self.work.lowering, self.field, self.name
 
         def rows(view: View) -> View:
@@ -109,16 +112,18 @@ class Element:
         level = barrier_level(self.work, self.update, field)
         limit = self._dual_limit() if dual and field.bank else None
         with builder.reaction():
-            clip = clipper(lowering, self.ends[0], self.ends[1], level, bool(field.bank)) if self.ends else None
+            clip = clipper(lowering, self.ends[0], self.ends[1], level, bool(field.bank), name) if self.ends else None
 
-        def move(push: Expr) -> Moved:
+        def move(push: Expr, outcome: Outcome | None) -> Moved:
             change = push - (rows(leak) * offset if leak else ZERO)
             slope: Expr = kept
             if dual:
                 assert self.slope is not None and self.inverse is not None
                 damping = ONE + rows(leak) * self._stretch(dual) if leak else ONE
                 change = builder.let(f"{name}_change", change / damping, field.shape)
-                after = builder.let(f"{name}_dual_next", limit(dual + change) if limit else dual + change)
+                after = self.work.add(f"{name}_dual", dual, change, outcome)
+                if limit:
+                    builder.assign(after, limit(after))
                 value = builder.variable(f"{name}_next", field.shape)
                 with self.work.mirroring(value, field, change, self.symbols, self.slope):
                     builder.assign(value, lowering.mapped(name, self.inverse, self.symbols, after))
@@ -126,7 +131,7 @@ class Element:
                 if limit:
                     slope = select(Apply("eq", after, dual + change), slope, ZERO)
             else:
-                after, value = None, builder.let(f"{name}_next", field + kept * change)
+                after, value = None, self.work.add(name, field, kept * change, outcome)
             if clip:
                 free = builder.let(f"{name}_free", value)
                 with builder.reaction():
@@ -163,4 +168,4 @@ class Element:
 
         ends = self.ends if self.ends and self._limit_holds_box() else [cells_of(-sp.oo), cells_of(sp.oo)]
         lower, upper = (map_cells(dual_end, np.array(side), end) for side, end in zip((-1, 1), ends, strict=True))
-        return clipper(self.work.lowering, lower, upper, lambda rows: ZERO, rows=True, name="dual")
+        return clipper(self.work.lowering, lower, upper, lambda rows: ZERO, rows=True, name=f"{self.name}_dual")

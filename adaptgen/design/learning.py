@@ -218,11 +218,11 @@ class _ElementMover:
         self.move = element.mover(self.dual.now if self.dual else None, leak)
 
     def trial(self, push: Expr) -> tuple[Expr, Expr]:
-        moved = self.move(push)
+        moved = self.move(push, None)
         return moved.value, moved.slope
 
     def store(self, push: Expr, outcome: Outcome) -> None:
-        moved = self.move(push)
+        moved = self.move(push, outcome)
         outcome.add(self.element.field, moved.value)
         if self.dual and moved.dual:
             outcome.add(self.dual.field, moved.dual)

@@ -99,7 +99,7 @@ class ProximalWriter:
                 step, ZERO, lambda: problem.times_metric(step) + trial.residual, not model.is_readable
             ):
                 model.minimise(builder, step)
-        point = builder.let(f"{self.name}_next", self.before + step)
+        point = self.work.add(self.name, self.before, step, self.outcome)
         with builder.reaction():
             if self.confinement.rows and self.law.noise:
                 metric = problem.times_metric
@@ -154,6 +154,8 @@ class ProximalWriter:
 
         step, point = builder.let("step", ZERO, self.symbols.shape), builder.let(f"{self.name}_next", self.before)
         self._solve(step, point, evaluate, self._region())
+        # What float32 carries over is less than the margin of any constraint.
+        self.work.add(self.name, self.before, step, self.outcome, point)
         return step, point
 
     def _mirror_step(self) -> View:
@@ -165,7 +167,7 @@ class ProximalWriter:
             change = builder.let(
                 "change", -(self.lowering.lower("gain", chart.gain) * problem.at(self.before, ZERO).residual)
             )
-            after = builder.let(f"{self.name}_dual_next", dual.now + change)
+            after = self.work.add(f"{self.name}_dual", dual.now, change, self.outcome)
             with self.work.mirroring(point, self.before, change, self.symbols, chart.slope):
                 builder.comment("A softmax, shifted so that nothing overflows.")
                 builder.assign(after, after - builder.let("largest_dual", largest(after)))
@@ -191,7 +193,7 @@ class ProximalWriter:
 
             change = builder.let("change", ZERO, point.shape)
             self._solve(change, point, evaluate, self._region())
-            after = builder.let(f"{self.name}_dual_next", dual.now + change)
+            after = self.work.add(f"{self.name}_dual", dual.now, change, self.outcome)
         self.outcome.add(dual.field, after)
         self.outcome.add(dual.mapped, builder.let(f"{self.name}_mapped", point))
         return point

@@ -94,7 +94,11 @@ class _StepWriter:
         return Step(builder.program(module_name(self.model.name), fields), self.fields, self.results, symbols)
 
     def _real_pending(self) -> list[View]:
-        return [value for value in self.pending.values() if value.variable.kind is Kind.REAL]
+        return [
+            value
+            for value in self.pending.values()
+            if value.variable.kind is Kind.REAL and not value.variable.single_only
+        ]
 
     def _field(self, each: Declaration) -> View:
         name, scope = self.identifiers[each.name], _SCOPES[each.role]

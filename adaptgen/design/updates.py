@@ -162,7 +162,7 @@ class _Deriver:
         else:
             factor, level, owner = sp.S.One, sp.Add(*(cost.weight * cost.value for cost in losses)), self.name
         # Laws that share a Lyapunov function share these symbols too.
-        measure, pace = Auxiliary(f"level of {owner}", real=True), Auxiliary(f"pace of {owner}", nonnegative=True)
+        measure, pace = Auxiliary(f"{owner}_level", real=True), Auxiliary(f"{owner}_pace", nonnegative=True)
         update.deadzone = Deadzone(measure, pace, self.law.deadzone.width, factor)
         update.paced = [
             Definition("deadzone_level", cells_of(measure), cells_of(level), "what the deadzone measures"),

@@ -2,7 +2,7 @@
 
 from collections.abc import Hashable
 from contextlib import AbstractContextManager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 import sympy as sp
@@ -84,6 +84,25 @@ class Workspace:
         self.lowering.bind(symbols, view)
         self.symbols[view.variable] = symbols
         return view
+
+    def add(self, name: str, before: View, step: Expr, outcome: Outcome | None, after: View | None = None) -> View:
+        """before + step. With an outcome to keep it in, float32 carries over what rounding takes from the step."""
+        builder = self.builder
+        after = after or builder.variable(f"{name}_next", before.shape)
+        if not outcome:
+            builder.assign(after, before + step)
+            return after
+        self.state(f"{name}_lost", after.shape, "what rounding has kept from it so far")
+        self.learning[-1] = replace(self.learning[-1], single_only=True)
+        kept = self.learning[-1].view
+        # Anything larger is left from a value that a constraint or the caller has since replaced.
+        whole = builder.like(
+            f"{name}_step", kept, step + select(abs(kept) <= builder.epsilon * abs(before), kept, ZERO)
+        )
+        builder.assign(after, before + step)
+        builder.assign(after, before + whole)
+        outcome.add(kept, builder.like(f"{name}_lost", kept, whole - Apply("add", after, -before)))
+        return after
 
     def bounded(self, slope: Expr) -> Expr:
         """A mirror map's slope, kept from zero and infinity so that it can multiply and divide."""

@@ -213,10 +213,10 @@ class Model:
             name,
             read_number(seconds, "seconds", positive=True),
             caller(),
-            self._overrides(values, "values", *settable),
-            self._overrides(odes, "odes", Role.STATE),
+            self.overrides(values, "values", *settable),
+            self.overrides(odes, "odes", Role.STATE),
             read_count(delay, "the delay, which counts samples,", 0, limits.DELAY),
-            self._overrides(noise, "noise", Role.STATE, Role.INPUT),
+            self.overrides(noise, "noise", Role.STATE, Role.INPUT),
             read_count(seed, "the seed", 0, 2**32 - 1),
         )
         for symbol, value in scenario.values.items():
@@ -350,7 +350,7 @@ class Model:
                 )
             table[symbol] = Equation(cell, caller())
 
-    def _overrides(self, given: Mapping[Any, Any] | None, argument: str, *roles: Role) -> dict[sp.Symbol, sp.Expr]:
+    def overrides(self, given: Mapping[Any, Any] | None, argument: str, *roles: Role) -> dict[sp.Symbol, sp.Expr]:
         if not isinstance(given, Mapping | None):
             raise ModelError(f"{argument} is {given!r}", f"give a dictionary, such as {argument}={{x: 0.1}}")
         overrides: dict[sp.Symbol, sp.Expr] = {}

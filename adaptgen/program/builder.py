@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
@@ -91,7 +92,7 @@ class Builder:
 
     def like(self, name: str, model: View, value: Expr) -> View:
         """A new local of another's shape and kind."""
-        local = self.variable(name, model.shape, kind=model.variable.kind)
+        local = replace(model.variable, name=self.names.fresh(name), scope=Scope.LOCAL, value=None).view
         self.assign(local, value)
         return local
 

@@ -1,7 +1,8 @@
-"""Two passes over a finished function: drop what is never used, and compute once what is used twice."""
+"""Passes over a finished function: drop what is never used, and compute once what is used twice."""
 
 from collections import defaultdict
 from dataclasses import replace
+from itertools import zip_longest
 
 from adaptgen.program import nodes
 from adaptgen.program.names import Namespace
@@ -14,6 +15,7 @@ from adaptgen.program.statements import (
     Declare,
     For,
     If,
+    Program,
     Solver,
     Statement,
     bank_of,
@@ -29,15 +31,44 @@ _ARITHMETIC = {"add", "mul", "neg", "abs", "square", "real"}
 
 
 def clean_up(body: list[Statement], names: Namespace, result: Variable | None = None) -> list[Statement]:
+    return _share(_live(body, result), names)
+
+
+def for_precision(program: Program, single: bool) -> Program:
+    """In float64, without what only float32 needs. In float32, without the plain sums that those statements replace."""
+
+    def is_single_only(statement: Statement | None) -> bool:
+        return isinstance(statement, Assign) and any(
+            v.single_only for v in statement.target.reads | statement.value.reads
+        )
+
+    def is_dropped(statement: Statement, following: Statement | None) -> bool:
+        if not single:
+            return is_single_only(statement)
+        return is_single_only(following) and getattr(statement, "target", None) == getattr(following, "target", None)
+
+    def chosen(block: list[Statement]) -> list[Statement]:
+        kept = (s for s, following in zip_longest(block, block[1:]) if not is_dropped(s, following))
+        return [replace(s, body=chosen(s.body)) if isinstance(s, Block) else s for s in kept]
+
+    functions = [replace(function, body=_live(chosen(function.body))) for function in program.functions]
+    read = variables_read([statement for function in (*functions, *program.helpers) for statement in function.body])
+    fields = [field for field in program.fields if single or not field.single_only]
+    return replace(program, fields=fields, constants=[c for c in program.constants if c in read], functions=functions)
+
+
+def _live(body: list[Statement], result: Variable | None = None) -> list[Statement]:
     while (live := _without_unread(body, _needed(body) | ({result} if result else set()))) != body:
         body = live
-    return _share(body, names)
+    return body
 
 
 def _needed(body: list[Statement]) -> set[Variable]:
     """What is read for any purpose but to update itself."""
     assignments = [s for s in walk(body) if isinstance(s, Assign)]
-    others = [replace(s, body=[]) if isinstance(s, Block) else s for s in walk(body) if not isinstance(s, Assign)]
+    others: list[Statement] = [
+        replace(s, body=[]) if isinstance(s, Block) else s for s in walk(body) if not isinstance(s, Assign)
+    ]
     return variables_read(others).union(*(variables_read([s]) - {s.target.variable} for s in assignments))
 
 

@@ -19,7 +19,7 @@ _C_WORDS = """
 """
 _GENERATED_WORDS = """
     self out status np math range REAL Status Outputs NamedTuple IntEnum Estimates Internals Learning Tunables Held
-    ValueError as_array read_table every all_finite all_below
+    ValueError as_array read_table every all_finite all_below log_inline memcpy UINT32_C
 """
 _CALLED = {
     name + suffix

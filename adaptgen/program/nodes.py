@@ -83,6 +83,8 @@ class Variable:
     """For a limit that depends on the precision: `value` is multiplied by this power of the machine epsilon."""
     rounding: int = 0
     """For a bound that must hold in float32 too: 1 rounds it up, and -1 down."""
+    single_only: bool = False
+    """Only float32 needs it. In float64 it is left out, with every statement that touches it."""
     literal: bool = False
     """A constant whose name says nothing, so that printers may write its numbers in place."""
 

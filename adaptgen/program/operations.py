@@ -77,6 +77,13 @@ OPERATIONS: dict[str, Operation] = {
     "max": _library(sp.Max, "np.maximum", "maximum", 2),
     "min": _library(sp.Min, "np.minimum", "minimum", 2),
     "cos_turns": Operation(lambda a: sp.cos(2 * sp.pi * a), "cos_turns({})", "cos_turns({})"),
+    # For a bank's pass in C, where a library call or a test for NaN would stop the loop from vectorising.
+    "exp_inline": Operation(lambda a: sp.exp(a), "", "exp_inline({})"),
+    "sinh_inline": Operation(lambda a: sp.sinh(a), "", "sinh_inline({})"),
+    "cosh_inline": Operation(lambda a: sp.cosh(a), "", "cosh_inline({})"),
+    "pow_inline": Operation(lambda a, b: a**b, "", "pow_inline({}, {})"),
+    "max_inline": Operation(lambda a, b: sp.Max(a, b), "", "at_least({}, {})"),
+    "min_inline": Operation(lambda a, b: sp.Min(a, b), "", "at_most({}, {})"),
     # A quotient such as v / |v|, taken as zero where its numerator is.
     "ratio_or_zero": Operation(lambda a, b: a / b, "ratio_or_zero({}, {})", "ratio_or_zero({}, {})"),
     "lt": _comparison(sp.Lt),

@@ -43,7 +43,7 @@ class LyapunovCheck:
         self.initial = {
             symbol: sp.Rational(repr(value))
             for learned in self.learned
-            if learned.variable.value is not None
+            if learned.variable.value is not None and not learned.variable.bank
             for symbol, value in zip(learned.symbols.flat, np.ravel(learned.variable.value).tolist(), strict=True)
         }
         self.function = loop.coordinates.rewrite(argument.function)

@@ -1,13 +1,12 @@
 """The claims about a law's set: it is convex, it holds the start and the ideal values, and its force is passive."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
 import numpy as np
 import sympy as sp
 
-from adaptgen.algebra.calculus import partial_derivative
-from adaptgen.algebra.convexity import gradient_of, is_convex, jacobian_of
-from adaptgen.algebra.exact import symbols_in
+from adaptgen.algebra.convexity import bounds_of, gradient_of, is_convex, is_root, jacobian_of
+from adaptgen.algebra.exact import nodes, symbols_in
 from adaptgen.algebra.matrices import compact
 from adaptgen.algebra.probing import least_curvature, points_near
 from adaptgen.algebra.signs import Positivity, positivity, sign_of
@@ -21,30 +20,38 @@ from adaptgen.verification.verdicts import Claim, Verdict
 _ROUNDING = 1e-12
 
 
-def bounds_of(rows: Sequence[sp.Expr]) -> dict[sp.Symbol, tuple[sp.Expr, sp.Expr]]:
-    """The range that the rows in a single symbol give it."""
-    ranges: dict[sp.Symbol, tuple[sp.Expr, sp.Expr]] = {}
-    for row in filter(lambda row: len(symbols_in(row)) == 1, rows):
-        (symbol,) = symbols_in(row)
-        if (slope := partial_derivative(row, symbol)).is_number:
-            end, (lower, upper) = -row.xreplace({symbol: sp.S.Zero}) / slope, ranges.get(symbol, (-sp.oo, sp.oo))
-            ranges[symbol] = (lower, min(upper, end)) if slope > 0 else (max(lower, end), upper)
-    return ranges
-
-
 def set_claims(loop: Loop, group: Storage, ideal: Values | None, unique: bool) -> Iterator[Claim]:
     """`ideal` is None without a Lyapunov function. `unique` says that no other values would serve."""
+    if ideal is not None and (domain := _domain(group)):
+        yield _holds_ideal(loop, group, "domain", domain, ideal, unique)
     if not group.rows:
         return
     rows = [row.xreplace(loop.subject.tunables) for row in group.rows]
     yield _convex(group, rows)
     yield _multipliers(loop, group, group.multipliers) if group.multipliers else _start(group, rows)
     if ideal is not None:
-        yield _holds_ideal(loop, group, rows, ideal, unique)
+        yield _holds_ideal(loop, group, "set", rows, ideal, unique)
+    if ideal is not None and group.has_barrier:
+        detail = (
+            "the barrier acts only on estimates that are nearer the boundary than the ideal values; while it slows "
+            "others V can rise, until the error is small enough for the law to ask less than rate * slack"
+        )
+        yield Claim("barrier", Verdict.ASSUMED, detail)
+
+
+def _domain(group: Storage) -> list[sp.Expr]:
+    """Rows that hold wherever the potential is defined. Its divergence from any other point is not."""
+    rows = []
+    for node in nodes(*group.defined, *([] if group.slope is None else group.slope)):
+        if isinstance(node, sp.log) or is_root(node):
+            rows.append(-node.args[0])
+        elif isinstance(node, sp.atanh | sp.asin | sp.acos):
+            rows += [node.args[0] - 1, -node.args[0] - 1]
+    return [row for row in dict.fromkeys(rows) if row.has(*group.symbols) and not row.is_nonpositive]
 
 
 def _convex(group: Storage, rows: list[sp.Expr]) -> Claim:
-    name, statement = "convex_set", "each inequality is convex, so the set's force cannot push away from a point inside"
+    name, statement = "convex_set", "each inequality is convex, and so the set is"
     doubtful = [row for row in rows if not is_convex(row, group.symbols, {} if group.multipliers else bounds_of(rows))]
     for row in doubtful:
         hessian = compact(jacobian_of(gradient_of(row, group.symbols), group.symbols))
@@ -83,9 +90,11 @@ def _multipliers(loop: Loop, group: Storage, multipliers: Multipliers) -> Claim:
     return Claim("multipliers", Verdict.PROVED, detail)
 
 
-def _holds_ideal(loop: Loop, group: Storage, rows: list[sp.Expr], ideal: Values, unique: bool) -> Claim:
-    name, subject = "ideal_in_set", loop.subject
-    statement = "the ideal values lie in the set, so keeping to it cannot raise V"
+def _holds_ideal(loop: Loop, group: Storage, place: str, rows: list[sp.Expr], ideal: Values, unique: bool) -> Claim:
+    name, subject = f"ideal_in_{place}", loop.subject
+    where = "the set" if place == "set" else "the potential's domain"
+    statement = f"the ideal values lie in {where}"
+    statement += ", so keeping to it cannot raise V" * (place == "set" and not group.has_barrier)
     weights = [symbol for each in group.estimates if each.variable.bank for symbol in each.symbols.flat]
     values = [row.xreplace(ideal).xreplace(subject.tunables) for row in rows if not row.has(*weights)]
     open_rows = [value for value in values if positivity(-value, (), subject.ranges) < Positivity.SEMIDEFINITE]
@@ -93,10 +102,10 @@ def _holds_ideal(loop: Loop, group: Storage, rows: list[sp.Expr], ideal: Values,
     numbers = [value.xreplace(true) for value in open_rows]
     if any(number.is_number and number > _ROUNDING for number in numbers):
         at = {s: ideal[s].xreplace(subject.nominal) for s in group.symbols if s not in weights}
-        detail = f"the ideal values {listed(at)} are outside the set, so the error need not vanish; widen the set"
+        detail = f"the ideal values {listed(at)} are outside {where}, so the error need not vanish"
         if unique:
             return Claim(name, Verdict.REFUTED, detail, named(true | {s: v for s, v in at.items() if v.is_number}))
-        return Claim(name, Verdict.UNDECIDED, f"{detail}, or declare others with of=")
+        return Claim(name, Verdict.UNDECIDED, f"{detail}; if others would serve, declare them with of=")
     if weights or not all(number.is_number for number in numbers):
         return Claim(name, Verdict.ASSUMED, statement)
     if true:

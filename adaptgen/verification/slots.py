@@ -6,7 +6,7 @@ import numpy as np
 import sympy as sp
 
 from adaptgen.algebra.calculus import partial_derivative
-from adaptgen.algebra.convexity import definiteness, gradient_of, is_convex, jacobian_of
+from adaptgen.algebra.convexity import bounds_of, definiteness, gradient_of, is_convex, jacobian_of
 from adaptgen.algebra.exact import Cells, cells_of, map_cells, symbols_in
 from adaptgen.algebra.matrices import as_square, compact
 from adaptgen.algebra.normal_form import normal_form
@@ -16,7 +16,6 @@ from adaptgen.algebra.symbols import Auxiliary
 from adaptgen.algebra.text import text
 from adaptgen.claims import Deadzone, Momentum, Storage
 from adaptgen.verification.loop import Loop, Values
-from adaptgen.verification.sets import bounds_of
 from adaptgen.verification.verdicts import Claim, Verdict
 
 _POSITIVE = Auxiliary("some amount", positive=True)
@@ -80,12 +79,8 @@ def _potential(loop: Loop, group: Storage, slope: Cells) -> Claim:
     for forward, back in dict.fromkeys((f.xreplace({s: z}), g.xreplace({s: z})) for s, f, g in triples):
         for side in (_POSITIVE, -_POSITIVE):
             mapped = back.xreplace({z: side})
-            rising = sp.simplify(partial_derivative(mapped, _POSITIVE) * side / _POSITIVE)
-            undone = sp.simplify(
-                forward.xreplace({z: mapped}).rewrite(sp.log)
-                if forward.has(sp.atanh)
-                else forward.xreplace({z: mapped})
-            )
+            rising = partial_derivative(mapped, _POSITIVE) * side / _POSITIVE
+            undone = forward.xreplace({z: mapped}).replace(_is_undone, lambda node: node.args[0].args[0])
             if not (rising.is_positive or sign_of(rising, {}) == 1) or sp.simplify(undone - side) != 0:
                 numbers = [{_POSITIVE: sp.Rational(k, 7)} for k in (1, 5, 20)]
                 holds = all(
@@ -94,6 +89,10 @@ def _potential(loop: Loop, group: Storage, slope: Cells) -> Claim:
                 detail = f"the mirror map {text(back)} rises and undoes the potential's gradient {text(forward)}"
                 return Claim(name, Verdict.SAMPLED if holds else Verdict.UNDECIDED, detail + ": no proof was found")
     return Claim(name, Verdict.PROVED, f"{statement}, and the mirror map undoes its gradient")
+
+
+def _is_undone(node: sp.Basic) -> bool:
+    return bool(node.args) and (node.func, node.args[0].func) in ((sp.asinh, sp.sinh), (sp.atanh, sp.tanh))
 
 
 def _metric(loop: Loop, group: Storage, metric: Cells, tracking: bool) -> Claim:
@@ -179,7 +178,7 @@ def _deadzone(loop: Loop, group: Storage, zone: Deadzone, function: sp.Expr | No
         return Claim(name, Verdict.UNDECIDED, "the pace is not shown to be zero up to the width and positive beyond it")
     what = "the loss" if function is None else text(sp.Symbol("Q") / zone.factor)
     detail = f"learning stops exactly while {what} <= {text(width)}"
-    detail += "" if function is None else "; V holds s(Q) in place of Q, s' being the pace, so Q tends to that level"
+    detail += "" if function is None else "; V holds s(Q) in place of Q, s' being the pace, so Q ends no higher"
     return Claim(name, Verdict.PROVED, detail)
 
 

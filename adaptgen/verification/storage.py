@@ -51,12 +51,11 @@ def descent_claim(loop: Loop, group: Storage) -> Claim:
     ideal_sums: dict[sp.Symbol, sp.Expr] = {}
     residual = loop.form(_storage_rate(loop, group, anywhere, ideal_sums), ideal_sums)
     if residual.is_zero:
+        alone = not (group.momentum or group.multipliers or group.leak or group.temperature)
         detail = (
-            "the estimates move down the exact gradient in the law's metric, so with the signals held the loss falls"
+            "the law follows the exact gradient in its metric" + ", so with the signals held the loss falls" * alone
         )
-        return Claim(
-            "descent", Verdict.PROVED, detail if not group.momentum else "the tuner is driven by the exact gradient"
-        )
+        return Claim("descent", Verdict.PROVED, detail)
     leftover = residual.expression()
     samples, detail = Samples(loop, [leftover]), f"the law differs from the gradient flow by {text(leftover)}"
     if point := samples.where_negative(-leftover):

@@ -10,6 +10,7 @@ from adaptgen.algebra.exact import symbols_in
 from adaptgen.algebra.normal_form import TooLargeError
 from adaptgen.algebra.text import text
 from adaptgen.claims import Storage, Subject
+from adaptgen.program.cleanup import for_precision
 from adaptgen.verification.execution import read_law
 from adaptgen.verification.loop import Loop, Values
 from adaptgen.verification.lyapunov import LyapunovCheck, attempt
@@ -24,7 +25,7 @@ def verify_subject(subject: Subject) -> Verification:
     claims = list(_declared_values(subject))
     if not subject.arguments and not subject.descents:
         return Verification(claims)
-    law = read_law(subject)
+    law = read_law(replace(subject, step=for_precision(subject.step, single=False)))
     ideal: dict[sp.Symbol, sp.Expr] = {}
     owned: list[tuple[Storage, Claim]] = []
     for argument in subject.arguments:

@@ -1,0 +1,69 @@
+"""Integrals against a density in up to three dimensions, on a grid that is fitted to where its mass lies."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from adaptgen.algebra.floats import Array
+from adaptgen.errors import AdaptgenError
+
+_CELLS = {1: 20_000, 2: 700, 3: 100}
+_NEGLIGIBLE = 30  # how far the logarithm of a density may fall below its peak
+_ROUNDS = 80
+
+
+@dataclass(frozen=True)
+class Grid:
+    points: Array
+    """A row for each cell that holds any mass."""
+    weights: Array
+    """They add up to 1."""
+    log_mass: float
+    spacing: Array
+
+
+def fitted_grid(log_density: Callable[[Array], Array], start: Array, lower: Array, upper: Array) -> Grid:
+    """The midpoint rule, within bounds that may be infinite. The density need not be normalised."""
+    size = len(start)
+    if size not in _CELLS:
+        raise AdaptgenError(
+            f"this needs an integral over {size} estimates, and the limit is 3",
+            "only a quadratic loss with no constraint and a Gaussian density have closed forms; otherwise simulate",
+        )
+    middle = np.clip(start, lower, upper)
+    low, high = np.maximum(middle - 1, lower), np.minimum(middle + 1, upper)
+    for _ in range(_ROUNDS):
+        points, logs, spacing = _evaluate(log_density, low, high, _CELLS[size] // 2)
+        held = points[logs > logs.max() - _NEGLIGIBLE]
+        if not held.size:
+            low, high = np.maximum(2 * low - high, lower), np.minimum(2 * high - low, upper)
+            continue
+        first, last, width = held.min(axis=0), held.max(axis=0), high - low
+        cut_low, cut_high = (first - spacing < low) & (low > lower), (last + spacing > high) & (high < upper)
+        low = np.maximum(np.where(cut_low, low - width, first - 3 * spacing), lower)
+        high = np.minimum(np.where(cut_high, high + width, last + 3 * spacing), upper)
+        if not (cut_low.any() or cut_high.any()) and (high - low > 0.8 * width).all():
+            coarse, fine = (_grid(log_density, low, high, _CELLS[size] // share) for share in (2, 1))
+            if abs(coarse.log_mass - fine.log_mass) > 0.02:
+                raise AdaptgenError("the density is too narrow across the axes for a grid", "simulate instead")
+            return fine
+    raise AdaptgenError(
+        "the density has no finite mass: the estimates would wander without end in some direction, or have no room",
+        "add leakage or a bounded set, and leave out equalities",
+    )
+
+
+def _evaluate(log_density: Callable[[Array], Array], low: Array, high: Array, cells: int) -> tuple[Array, Array, Array]:
+    spacing = (high - low) / cells
+    axes = low[:, None] + spacing[:, None] * (np.arange(cells) + 0.5)
+    points = np.stack(np.meshgrid(*axes, indexing="ij"), axis=-1).reshape(-1, len(low))
+    with np.errstate(all="ignore"):
+        return points, np.nan_to_num(log_density(points), nan=-np.inf, neginf=-np.inf), spacing
+
+
+def _grid(log_density: Callable[[Array], Array], low: Array, high: Array, cells: int) -> Grid:
+    points, logs, spacing = _evaluate(log_density, low, high, cells)
+    held = logs > logs.max() - _NEGLIGIBLE
+    weights = np.exp(logs[held] - logs.max())
+    return Grid(points[held], weights / weights.sum(), logs.max() + np.log(weights.sum() * spacing.prod()), spacing)

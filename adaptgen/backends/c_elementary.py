@@ -1,0 +1,176 @@
+"""Elementary functions for a bank's pass, with no branch or call, so that the loop around them vectorises."""
+
+import math
+from collections.abc import Callable
+from functools import cache
+from typing import Any
+
+import mpmath
+import numpy as np
+
+from adaptgen.backends.c_functions import literals, spell
+from adaptgen.backends.printer import Precision
+
+_COS_TURNS = """\
+/* cos(2 pi turns), with no branch or call, so that the loop around it vectorises.
+ * It needs |turns| < 2^$valid. Define ${NAME}_USE_LIBM to call the C library instead. */
+static inline $real cos_turns($real turns)
+{
+#ifdef ${NAME}_USE_LIBM
+    return cos$f($two_pi * turns);
+#else
+    /* Adding and removing 1.5 * 2^$bits rounds to the nearest whole turn. */
+    const $real shifted = turns + $shift;
+    const $real whole = shifted - $shift;
+
+    /* The cosine is sin(2 pi s), with s within a quarter turn of zero. */
+    const $real s = 0.25$f - fabs$f(turns - whole);
+    const $real s2 = s * s;
+$horner
+    return s * series;
+#endif
+}"""
+
+_AT_LEAST = """\
+static inline $real at_least($real x, $real limit)
+{
+    return x > limit ? x : limit;
+}"""
+
+_AT_MOST = """\
+static inline $real at_most($real x, $real limit)
+{
+    return x < limit ? x : limit;
+}"""
+
+_EXP = """\
+/* exp(x), with no branch or call. It saturates at |x| = $limit, short of overflow and of denormals.
+ * Define ${NAME}_USE_LIBM to call the C library instead. */
+static inline $real exp_inline($real x)
+{
+    const $real bounded = copysign$f(at_most(fabs$f(x), $limit), x);
+#ifdef ${NAME}_USE_LIBM
+    return exp$f(bounded);
+#else
+    /* x = n log(2) + r. Adding 1.5 * 2^$bits rounds n, and leaves it in the low bits. */
+    const $real shifted = bounded * $log2_e + $shift;
+    const $real n = shifted - $shift;
+    const $real r = (bounded - n * $log_2_high) - n * $log_2_low;
+$horner
+
+    $word bits;
+    $real power_of_two;
+    memcpy(&bits, &shifted, sizeof bits);
+    bits = (bits << $bits) + $one;
+    memcpy(&power_of_two, &bits, sizeof bits);
+    return series * power_of_two;
+#endif
+}"""
+
+_HYPERBOLIC = """\
+static inline $real ${function}_inline($real x)
+{
+    const $real growth = exp_inline(x);
+    return 0.5$f * (growth $sign 1.0$f / growth);
+}"""
+
+_POW = """\
+/* x^power for x >= 0, with no branch or call. Zero counts as the smallest normal number. */
+static inline $real pow_inline($real x, $real power)
+{
+#ifdef ${NAME}_USE_LIBM
+    return exp_inline(power * log$f(x));
+#else
+    /* x = 2^n m, with m from sqrt(1/2) to sqrt(2). */
+    $word bits;
+    $real m, shifted;
+    memcpy(&bits, &x, sizeof bits);
+    bits += $one - $root_half;
+    const $word exponent = (bits >> $bits) | $two_to_bits;
+    bits = (bits & $mantissa) + $root_half;
+    memcpy(&m, &bits, sizeof bits);
+    memcpy(&shifted, &exponent, sizeof exponent);
+    const $real n = shifted - $bias;
+
+    /* log(m) = 2 atanh(s). */
+    const $real s = (m - 1.0$f) / (m + 1.0$f);
+    const $real s2 = s * s;
+$horner
+    return exp_inline(power * (n * $log_2 + s * series));
+#endif
+}"""
+
+
+def definitions(operations: set[str], precision: Precision, module: str) -> list[str]:
+    info, single = np.finfo(precision.value), precision is Precision.FLOAT32
+    log_2_high = round(math.log(2) * 2**12) / 2**12  # short, so that n times it is exact
+
+    def word(bits: int) -> str:
+        return f"UINT{info.bits}_C(0x{bits:X})"
+
+    def pattern(value: float) -> str:
+        return word(int(np.array(value, precision.value).view(f"uint{info.bits}")))
+
+    numbers = {
+        "two_pi": 2 * math.pi,
+        "shift": 1.5 * 2**info.nmant,
+        "limit": 87 if single else 708,
+        "log2_e": 1 / math.log(2),
+        "log_2": math.log(2),
+        "log_2_high": log_2_high,
+        "log_2_low": float(mpmath.fsub(mpmath.ln2(prec=120), log_2_high)),
+        "bias": 2**info.nmant + info.maxexp - 1,
+    }
+    values = dict(zip(numbers, literals(list(numbers.values()), precision), strict=True)) | {
+        "NAME": module.upper(),
+        "bits": str(info.nmant),
+        "valid": str(info.nmant - 1),
+        "word": f"uint{info.bits}_t",
+        "one": pattern(1),
+        "root_half": pattern(math.sqrt(0.5)),
+        "two_to_bits": pattern(2**info.nmant),
+        "mantissa": word(2**info.nmant - 1),
+    }
+    grows = not operations.isdisjoint({"exp_inline", "sinh_inline", "cosh_inline", "pow_inline"})
+    found = []
+    if "cos_turns" in operations:
+        found.append(spell(_COS_TURNS, precision, **values, horner=_horner(sine_series(precision), "s2", precision)))
+    if "max_inline" in operations:
+        found.append(spell(_AT_LEAST, precision))
+    if grows or "min_inline" in operations:
+        found.append(spell(_AT_MOST, precision))
+    if grows:
+        series = _fit(mpmath.exp, -0.35, 0.35, 7 if single else 12)
+        found.append(spell(_EXP, precision, **values, horner=_horner(series, "r", precision)))
+    for function, sign in (("sinh", "-"), ("cosh", "+")):
+        if f"{function}_inline" in operations:
+            found.append(spell(_HYPERBOLIC, precision, function=function, sign=sign))
+    if "pow_inline" in operations:
+        series = _fit(lambda z: 2 * mpmath.atanh(mpmath.sqrt(z)) / mpmath.sqrt(z), 0, 0.0295, 4 if single else 8)
+        found.append(spell(_POW, precision, **values, horner=_horner(series, "s2", precision)))
+    return found
+
+
+@cache
+def sine_series(precision: Precision) -> list[float]:
+    """The polynomial in s², highest power first, that is sin(2πs)/s to rounding for |s| ≤ 1/4.
+
+    Fitting the quotient keeps the error relative near the zeros of the cosine.
+    """
+    terms = 5 if precision is Precision.FLOAT32 else 9
+    return _fit(lambda z: 2 * mpmath.pi * mpmath.sincpi(2 * mpmath.sqrt(z)), 0, 1 / 16, terms)
+
+
+def _fit(function: Callable[[Any], Any], start: float, stop: float, terms: int) -> list[float]:
+    """Interpolating at Chebyshev points is within a small factor of the best fit."""
+    with mpmath.workdps(40):
+        shares = [(1 + mpmath.cospi(mpmath.mpf(2 * k + 1) / (2 * terms))) / 2 for k in range(terms)]
+        points = [start + share * (stop - start) for share in shares]
+        powers = mpmath.matrix([[z**power for power in reversed(range(terms))] for z in points])
+        return [float(coefficient) for coefficient in mpmath.lu_solve(powers, list(map(function, points)))]
+
+
+def _horner(series: list[float], variable: str, precision: Precision) -> str:
+    first, *others = literals(series, precision)
+    steps = [f"    series = series * {variable} {'-' if c[0] == '-' else '+'} {c.lstrip('-')};" for c in others]
+    return "\n".join([spell(f"    $real series = {first};", precision), *steps])

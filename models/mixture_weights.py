@@ -1,0 +1,24 @@
+"""Which blend of three known friction curves acts on a shaft? The shares stay positive and add up to one."""
+
+import sympy as sp
+
+import adaptgen as ag
+
+m = ag.Model("mixture_weights", dt=0.002)
+
+speed, torque = m.state("speed"), m.control("torque")
+goal = m.input("goal", simulated=2 * sp.sin(m.t), derivatives=1)
+curves = sp.Matrix([speed, sp.tanh(10 * speed), speed * abs(speed)])
+shares = m.unknown("shares", 3, true=[0.125, 0.625, 0.25])
+m.ode(speed, torque - curves.dot(shares))
+
+e = speed - goal
+blend = m.estimate("blend", 3, of=shares, initial=sp.Rational(1, 3))
+m.feedback(torque, m.d(goal) - 2 * e + curves.dot(blend))
+m.adapt(
+    blend,
+    ag.Lyapunov(e**2 / 2, error=e),
+    geometry=ag.Mirror(ag.Entropy(), gain=40),
+    constraint=ag.Projection(ag.Simplex()),
+)
+m.scenario("sweep", seconds=60)
