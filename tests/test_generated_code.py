@@ -198,6 +198,30 @@ def test_the_inline_cosine_has_a_small_relative_error(tmp_path, precision, bound
     assert np.abs(values / expected - 1).max() < bound
 
 
+@pytest.mark.parametrize("flags", [[], ["-DTEST_USE_LIBM"]])
+@pytest.mark.parametrize("precision", list(Precision))
+def test_the_inline_exponential_and_power_are_accurate(tmp_path, precision, flags):
+    random, epsilon = np.random.default_rng(0), np.finfo(precision).eps
+    x, bases = (values.astype(precision) for values in (random.uniform(-80, 80, 500), 10 ** random.uniform(-6, 6, 500)))
+    helpers = "\n".join(c_elementary.definitions({"exp_inline", "pow_inline"}, precision, "test"))
+    calls = [
+        *(f"exp_inline({v!r})" for v in [*x.tolist(), -1e30, 1e30]),
+        *(f"pow_inline({v!r}, 2.25)" for v in [*bases.tolist(), 0]),
+    ]
+    includes = "".join(f"#include <{header}.h>\n" for header in ("math", "stdint", "stdio", "string"))
+    prints = "".join(f'printf("%.17g ", (double){call});' for call in calls)
+    (tmp_path / "exp.c").write_text(f"{includes}{helpers}\nint main(void) {{ {prints} }}")
+    subprocess.run([tool("gcc"), "-std=c99", *flags, "exp.c", "-lm", "-o", "exp"], cwd=tmp_path, check=True)
+    grown, ends, powers, zero = np.split(
+        np.array(subprocess.check_output([tmp_path / "exp"]).split(), float), [500, 502, -1]
+    )
+    assert np.abs(grown / np.exp(x.astype(float)) - 1).max() < 2 * epsilon
+    assert 0 < ends[0] < 1e-37 < 1e37 < ends[1] < np.inf
+    # The logarithm's rounding is magnified by its own size, which is up to 31 here.
+    assert np.abs(powers / bases.astype(float) ** 2.25 - 1).max() < 40 * epsilon
+    assert zero < 1e-37
+
+
 def test_libm_can_replace_the_inline_cosine(tmp_path):
     main = """
         static rooted_instance c; rooted_inputs in = {{1, 2}}; rooted_outputs out;

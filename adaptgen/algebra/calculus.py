@@ -16,6 +16,11 @@ def switches(*expressions: sp.Expr) -> list[sp.Expr]:
 
 def total_derivative(expression: sp.Expr, rate_of: Callable[[sp.Symbol], sp.Expr]) -> sp.Expr:
     """The chain rule in one pass. sympy would take a pass per symbol, and give impulses at steps."""
+    return differentiator(rate_of)(expression)
+
+
+def differentiator(rate_of: Callable[[sp.Symbol], sp.Expr]) -> Callable[[sp.Expr], sp.Expr]:
+    """The total derivative as a function that remembers, for many expressions with parts in common."""
     done: dict[sp.Expr, sp.Expr] = {}
 
     def rate(node: sp.Expr) -> sp.Expr:
@@ -38,7 +43,7 @@ def total_derivative(expression: sp.Expr, rate_of: Callable[[sp.Symbol], sp.Expr
         moving = [position for position, arg in enumerate(node.args) if rate(arg) != 0]
         return sp.Add(*(_partial(node, position) * rate(node.args[position]) for position in moving))
 
-    return rate(expression)
+    return rate
 
 
 def partial_derivative(expression: sp.Expr, symbol: sp.Symbol) -> sp.Expr:

@@ -170,7 +170,7 @@ class _NumpyPrinter(Printer):
                 return super().expression(node)[0], Precedence.LOGIC
             case nodes.Apply(operation="where", args=(_, *branches)) if any(not b.reads for b in branches):
                 return f"REAL({super().expression(node)[0]})", Precedence.ATOM
-            case nodes.Apply(operation="select", args=(_, yes, no)) if not (node.shape and (yes.reads or no.reads)):
+            case nodes.Apply(operation="select", args=(_, yes, no)) if not (yes.reads or no.reads):
                 return f"REAL({super().expression(node)[0]})", Precedence.ATOM
         return super().expression(node)
 
@@ -233,7 +233,9 @@ class _NumpyPrinter(Printer):
         if variable.scope is Scope.ARGUMENT:
             return f"{variable.name}[...] = ", text
         # Names are rebound, never written through. So only a value that is the variable itself needs a copy.
-        if value.shape != target.shape:
+        if value == nodes.ZERO and target.shape:
+            text = f"np.zeros({_shape(target.shape)}, REAL)"
+        elif value.shape != target.shape:
             text = f"np.full({_shape(target.shape)}, {text}, REAL)"
         elif isinstance(value, nodes.Transpose) or (
             isinstance(value, View) and value.shape and not self._hands_over(value.variable, variable)

@@ -71,8 +71,8 @@ class Box(ConvexSet):
             raise ModelError("the box has no ends", "give lower, upper or both")
 
     def rows(self, group: Group) -> list[sp.Expr]:
-        pairs = zip(group.symbols, *self.ends(group), strict=True)
-        return [row for x, lower, upper in pairs for row in (lower - x, x - upper) if not row.has(sp.oo, -sp.oo)]
+        (lower, upper), symbols = self.ends(group), cells_of(group.symbols)
+        return [row for row in (*(lower - symbols), *(symbols - upper)) if not row.has(sp.oo, -sp.oo)]
 
     def not_empty(self, group: Group) -> sp.Basic:
         ends = zip(*self.ends(group), strict=True)

@@ -350,7 +350,7 @@ def minimum(a: Expr, b: Expr) -> Expr:
 
 def select(test: Expr, yes: Expr, no: Expr) -> Expr:
     """Element by element. Both branches may be evaluated."""
-    return Apply("select", test, yes, no)
+    return Apply("select" if broadcast(test.shape, yes.shape, no.shape) else "where", test, yes, no)
 
 
 def sqrt(value: Expr) -> Expr:

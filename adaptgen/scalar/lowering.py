@@ -8,6 +8,7 @@ from collections import defaultdict
 from collections.abc import Hashable, Iterable, Iterator
 from contextlib import contextmanager
 from functools import reduce
+from itertools import pairwise
 
 import numpy as np
 import sympy as sp
@@ -32,6 +33,7 @@ from adaptgen.program.nodes import (
 from adaptgen.program.operations import BY_SYMPY_CLASS, OPERATIONS
 
 _SHORTEST_DOT = 4  # a shorter sum reads better written out
+_LONG = 4  # elements for each array operation, from which that beats writing the elements out
 _MAX_UNROLLED_POWER = 16
 
 # For each cell, in row-major order, its terms or factors of one build.
@@ -257,6 +259,8 @@ class Lowering:
                 return self._array(map_cells(_number_of, cells)) * self._scalar(bodies[0])
             if not bodies[0].is_Symbol or self._view(map_cells(_without_number, cells)):
                 return self._array(cells)
+            if len(shape) == 1 and (runs := self._runs(map_cells(_without_number, cells))):
+                return self._array(map_cells(_number_of, cells)) * self.builder.joined(f"{self._name}_parts", runs)
         if len(shape) > 1:
             return None
         rows = [{_without_number(term): _number_of(term) for term in own} for own in group]
@@ -266,8 +270,19 @@ class Lowering:
         if linear and len(bodies) > 1 and (of_a_vector or (shape and dense)):
             return self._combination(rows, bodies, shape)
         if len(counts) == 1 and counts != {1}:
-            return self._contraction(cells_of(group, (*shape, -1)))
+            terms = cells_of(group, (*shape, -1))
+            long = len(group) >= _LONG * terms.shape[-1]
+            return self._contraction(terms) or (add(*map(self._array, terms.T)) if long else None)
         return None
+
+    def _runs(self, symbols: Cells) -> list[View]:
+        """A long vector as a few parts of variables end to end, if it is that."""
+        places = [self._elements[symbol] for symbol in symbols]
+        cuts = [
+            i for i, (a, b) in enumerate(pairwise(places), 1) if not a[1] or b != (a[0], (*a[1][:-1], a[1][-1] + 1))
+        ]
+        views = [self._view(part) for part in np.split(symbols, cuts)] if _LONG * len(cuts) < len(symbols) else []
+        return [view for view in views if view] if all(views) else []
 
     def _combination(self, rows: list[dict[sp.Expr, sp.Expr]], bodies: list[sp.Expr], shape: tuple[int, ...]) -> Expr:
         """A constant matrix times a vector."""

@@ -5,8 +5,9 @@ and a sum along that axis is a new symbol, so nothing here depends on the number
 taken at its contract: its unknown moves at a rate for which the residual that it computes is zero.
 """
 
+import operator
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from itertools import count
 from typing import Any
@@ -14,7 +15,7 @@ from typing import Any
 import numpy as np
 import sympy as sp
 
-from adaptgen.algebra.calculus import partial_derivative
+from adaptgen.algebra.calculus import differentiator, partial_derivative
 from adaptgen.algebra.exact import Cells, cells_of, map_cells, symbols_in
 from adaptgen.algebra.symbols import Auxiliary, symbol_array
 from adaptgen.claims import Subject
@@ -98,27 +99,43 @@ def read_law(subject: Subject) -> ContinuousLaw:
             field.scope is Scope.LEARNING and field in subject.symbols
         ):
             for old, new in zip(before[field].flat, machine.values[field].flat, strict=True):
-                start, slope = map(machine.written_out, _first_order(new))
+                start, slope = map(machine.written_out, machine.expand(new))
                 # A jump that does not shrink with the sample time stays in the rate, and spoils the proof.
                 rates[old], jumps[old] = slope + (start - old) / SAMPLE_TIME, start - old
         elif field.scope is Scope.OUTPUT:
             for symbol, value in zip(subject.symbols[field].flat, machine.values[field].flat, strict=True):
-                results[symbol] = machine.written_out(_first_order(value)[0])
+                results[symbol] = machine.written_out(machine.expand.start(value))
     weights = {field: before[field][..., 0] for field in subject.step.fields if field.bank}
     balances = {rate: machine.written_out(balance) for rate, balance in machine.balances.items()}
     return ContinuousLaw(rates, results, weights, machine.sums, jumps, balances, machine.computed)
 
 
-def _first_order(value: sp.Expr) -> tuple[sp.Expr, sp.Expr]:
-    if SAMPLE_TIME not in symbols_in(value):
-        return value, sp.S.Zero
-    at_zero = {SAMPLE_TIME: sp.S.Zero}
-    return value.xreplace(at_zero), partial_derivative(value, SAMPLE_TIME).xreplace(at_zero)
+class _FirstOrder:
+    """Expands in the sample time. The elements of an array share most of their parts, so each is expanded once."""
+
+    def __init__(self) -> None:
+        self._slope = differentiator(lambda symbol: sp.Integer(symbol == SAMPLE_TIME))
+        self._at_zero: dict[sp.Basic, sp.Basic] = {SAMPLE_TIME: sp.S.Zero}
+
+    def __call__(self, value: sp.Expr) -> tuple[sp.Expr, sp.Expr]:
+        start = self.start(value)
+        return start, sp.S.Zero if start is value else self.start(self._slope(value))
+
+    def truncated(self, value: sp.Expr) -> sp.Expr:
+        start, slope = self(value)
+        return start + SAMPLE_TIME * slope
+
+    def start(self, node: sp.Basic) -> sp.Basic:
+        if node not in self._at_zero:
+            args = [self.start(arg) for arg in node.args]
+            self._at_zero[node] = None if all(map(operator.is_, args, node.args)) else _applied(node.func, *args)
+        return node if self._at_zero[node] is None else self._at_zero[node]
 
 
-def _truncated(value: sp.Expr) -> sp.Expr:
-    start, slope = _first_order(value)
-    return start + SAMPLE_TIME * slope
+def _applied(function: Callable[..., sp.Basic], *args: sp.Basic) -> sp.Basic:
+    """sympy takes milliseconds to decide that it cannot order the arguments of a maximum."""
+    lazy = function in (sp.Max, sp.Min) and not all(arg.is_number for arg in args)
+    return function(*args, evaluate=False) if lazy else function(*args)
 
 
 def _sizes(shape: nodes.Shape) -> tuple[int, ...]:
@@ -127,7 +144,7 @@ def _sizes(shape: nodes.Shape) -> tuple[int, ...]:
 
 class _Machine:
     def __init__(self, subject: Subject) -> None:
-        self.sums = BankSums()
+        self.sums, self.expand = BankSums(), _FirstOrder()
         self.values = dict(subject.symbols)
         self.given = {variable for variable in subject.symbols if variable.scope is Scope.LOCAL}
         self.counters: dict[Variable, int] = {}
@@ -155,7 +172,7 @@ class _Machine:
             match statement:
                 case Assign(target, value) if target.variable in self.given:
                     self.computed[self.values[target.variable].item()].append(
-                        _first_order(self._evaluate(value).item())[0]
+                        self.expand.start(self._evaluate(value).item())
                     )
                 case Assign():
                     self._assign(statement)
@@ -191,7 +208,7 @@ class _Machine:
         for rate, residual in zip(
             rates.flat, np.broadcast_to(self._evaluate(solver.residual), rates.shape).flat, strict=True
         ):
-            start, slope = _first_order(residual)
+            start, slope = self.expand(residual)
             balance = self.written_out(slope + start / SAMPLE_TIME)
             factor = partial_derivative(balance, rate)
             if own.intersection(symbols_in(balance)) == {rate} and rate not in symbols_in(factor):
@@ -205,7 +222,7 @@ class _Machine:
             value = cells_of(self._evaluate(target) + value)
         variable = target.variable
         updated = self.values[variable].copy() if variable in self.values else np.empty(_sizes(variable.shape), object)
-        updated[self._index(target)] = map_cells(_truncated, value)
+        updated[self._index(target)] = map_cells(self.expand.truncated, value)
         self.values[variable] = updated
 
     def _index(self, view: View) -> tuple[Any, ...]:
@@ -238,4 +255,4 @@ class _Machine:
         assert isinstance(node, nodes.Apply)
         meaning, spread = OPERATIONS[node.operation].meaning, np.broadcast_arrays(*args)
         shape = spread[0].shape
-        return cells_of([meaning(*(arg[at] for arg in spread)) for at in np.ndindex(shape)], shape)
+        return cells_of([_applied(meaning, *(arg[at] for arg in spread)) for at in np.ndindex(shape)], shape)

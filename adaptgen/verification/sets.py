@@ -52,7 +52,8 @@ def _domain(group: Storage) -> list[sp.Expr]:
 
 def _convex(group: Storage, rows: list[sp.Expr]) -> Claim:
     name, statement = "convex_set", "each inequality is convex, and so the set is"
-    doubtful = [row for row in rows if not is_convex(row, group.symbols, {} if group.multipliers else bounds_of(rows))]
+    ranges = {} if group.multipliers else bounds_of(rows)
+    doubtful = [row for row in rows if not is_convex(row, group.symbols, ranges)]
     for row in doubtful:
         hessian = compact(jacobian_of(gradient_of(row, group.symbols), group.symbols))
         found = least_curvature(hessian, points_near(group.start), [] if group.multipliers else rows, [row])
@@ -77,7 +78,7 @@ def _start(group: Storage, rows: list[sp.Expr]) -> Claim:
 
 def _multipliers(loop: Loop, group: Storage, multipliers: Multipliers) -> Claim:
     for price, stiffness, row in zip(multipliers.symbols, multipliers.stiffness, group.rows, strict=True):
-        expected = multipliers.gain * (sp.Max(0, price + stiffness * row) - price) / stiffness
+        expected = multipliers.gain * (sp.Max(0, price + stiffness * row, evaluate=False) - price) / stiffness
         positive = all(sign_of(part.xreplace(loop.subject.tunables), {}) == 1 for part in (stiffness, multipliers.gain))
         if not (positive and loop.form(loop.law.rates[price] - expected).is_zero):
             return Claim(
