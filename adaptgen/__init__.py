@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from adaptgen.laws.constraints import Barrier, PrimalDual, Projection
     from adaptgen.laws.deadzone import Deadzone
     from adaptgen.laws.gain import Gain
+    from adaptgen.laws.inequalities import Inequalities
     from adaptgen.laws.inertia import Inertia
     from adaptgen.laws.langevin import Langevin
     from adaptgen.laws.leakage import EModification, Leakage, Regularizer, SigmaModification
@@ -23,7 +24,7 @@ if TYPE_CHECKING:
     from adaptgen.laws.natural import Natural
     from adaptgen.laws.potentials import Entropy, Hypentropy, PNorm, Potential
     from adaptgen.laws.regression import Regression
-    from adaptgen.laws.sets import Ball, Box, Inequalities, Simplex
+    from adaptgen.laws.sets import Ball, Box, Simplex
     from adaptgen.model.loader import load
     from adaptgen.model.model import Model
 
@@ -76,6 +77,7 @@ _MODULES = (
     "laws.lyapunov",
     "laws.constraints",
     "laws.deadzone",
+    "laws.inequalities",
     "laws.inertia",
     "laws.langevin",
     "laws.leakage",

@@ -114,3 +114,17 @@ def test_no_sample_makes_a_weight_overflow(geometry, tmp_path):
     run = Stepper(build("tracking", geometry, "plain", True, count=40), tmp_path).run(inputs, "c", "float32")
     assert not run["status"].any()
     assert np.isfinite(run["u"]).all()
+
+
+@pytest.mark.parametrize("region", [lambda limit: ag.Box(-1, limit), ag.Ball], ids=["box", "ball"])
+def test_a_shut_gate_or_an_empty_set_leaves_the_weights_alone(region, tmp_path):
+    m = ag.Model("gated", dt=1)
+    z, limit = m.input("z"), m.tunable("limit", 1)
+    h_hat = m.estimate("h_hat", of=m.unknown_function("h", z), features=ag.Fourier(20))
+    m.adapt(h_hat, ag.Loss(-h_hat), constraint=ag.Projection(region(limit)), when=z > 0)
+    controller = Stepper(m, tmp_path).controller()
+    controller.step(z=1)
+    learned = controller.estimates.h_hat.copy()
+    for controller.tunables.limit, z, status in ((0.01, -1, "OK"), (-2, 1, "NOT_LEARNED")):
+        assert controller.step(z=z).status.name == status
+        assert (controller.estimates.h_hat == learned).all()

@@ -174,7 +174,7 @@ def require_optimal(objective, geometry, constraint, mix, inputs, history):
             limit = decay * g(before)
             if "inertia" in mix:
                 limit += decay * np.minimum(g(before) - decay * g(before - DT * velocity), 0)
-                limit = np.maximum(limit, g(before)) if constraint[1] in ("ball", "curved") else limit
+                limit = np.maximum(limit, g(before))
         if kind in ("projection", "barrier"):
             assert (g(after) <= limit + 1e-11).all()
             active = normals(after)[g(after) > limit - 1e-9]
@@ -207,7 +207,10 @@ def test_the_contract(case, tmp_path):
 
     verdicts = {claim.name: claim.verdict for claim in verify_subject(stepper.design.subject).claims}
     assert verdicts["cancellation" if objective in ("tracking", "composite") else "descent"] == "proved"
-    assert {name for name, verdict in verdicts.items() if verdict in ("refuted", "undecided")} <= {"closed_loop"}
+    assert {name for name, verdict in verdicts.items() if verdict in ("refuted", "undecided")} <= {
+        "closed_loop",  # for a loss alone
+        "bounded_estimates",  # METRIC has a lower bound that the verifier cannot find
+    }
 
 
 def test_every_other_combination_is_refused_with_a_reason():

@@ -172,4 +172,19 @@ def test_the_stability_limit_is_checked_at_each_sample_otherwise(gain, tmp_path)
     unstable = [0.5 * np.linalg.eigvals(gain @ (np.outer(row, row) + 0.3 * np.eye(2))).max() >= 2 for row in rows]
     run = Stepper(m, tmp_path).run({"phi": rows})
     assert ((run["status"] == 3) == unstable).all()
-    assert ((np.diff(run["theta"], axis=0) == 0).all(axis=1) == unstable[1:]).all()
+    for k in np.flatnonzero(unstable[1:]) + 1:
+        before, metric = run["theta"][k - 1], np.linalg.inv(0.5 * gain)
+        implicit = np.linalg.solve(metric + np.outer(rows[k], rows[k]) + 0.3 * np.eye(2), metric @ before + rows[k])
+        assert run["theta"][k] == pytest.approx(implicit)
+
+
+def test_noise_cannot_strand_the_estimates(tmp_path):
+    model = descent(lambda t: t - sp.log(t), None, initial=1, noise=ag.Langevin(1))
+    theta = Stepper(model, tmp_path).run({"unused": np.zeros(500_000)})["theta"]
+    assert theta.min() > 0
+    assert theta.mean() == pytest.approx(2, abs=0.1)  # of the gamma law with shape 2
+
+
+def test_the_grid_finds_a_well_behind_a_high_barrier():
+    model = descent(lambda t: (t**2 - 1) ** 2 + t / 4, None, dt=1e-3, initial=1, noise=ag.Langevin(80))
+    assert ag.gibbs(model).mean == pytest.approx(-1.03, abs=0.01)

@@ -324,3 +324,88 @@ def test_a_tunable_that_empties_the_set_stops_the_learning(region, tmp_path):
     for limit, status, expected in ((0.5, "OK", 0.5), (-2, "NOT_LEARNED", 0.5), (0.25, "OK", 0.25)):
         controller.tunables.limit = limit
         assert (controller.step().status.name, controller.estimates.theta) == (status, pytest.approx(expected))
+
+
+@PRECISIONS
+@pytest.mark.parametrize("p", [1.1, 3, 6])
+def test_a_p_norm_law_leaves_a_corner_of_the_simplex(p, precision, tmp_path):
+    phi = np.random.RandomState(0).normal(size=(3000, 3))
+    y = np.concatenate([phi[:1000] @ [3, -1, -1], phi[1000:] @ [0.2, 0.3, 0.5]])
+    model = regression(3, initial=1 / 3, geometry=ag.Mirror(ag.PNorm(p), 5), constraint=ag.Projection(ag.Simplex()))
+    run = Stepper(model, tmp_path).run({"phi": phi, "y": y}, "c", precision)
+    assert run["theta"][999, 0] > 0.9
+    assert run["theta"][-1] == pytest.approx([0.2, 0.3, 0.5], abs=1e-4)
+    # Above 2 the map is infinitely steep just where the corner is, and the solver may reach its cap there.
+    assert not run["status"][1500 * (p > 2) :].any()
+
+
+def test_a_high_order_barrier_adds_no_energy(tmp_path):
+    limit = ag.Barrier(ag.Box(lower=-1), rate=2)
+    theta = history(
+        descent(lambda t: 50 * t**2, None, 1e-3, -0.9, inertia=ag.Inertia(1, 0), constraint=limit), tmp_path, 3000
+    )
+    assert np.abs(theta).max() <= 0.9
+
+
+def test_multipliers_add_up_in_float32(tmp_path):
+    limit = ag.PrimalDual(ag.Box(upper=1), gain=1)
+    model = descent(lambda t: -100 * t, None, dt=1e-4, constraint=limit)
+    assert history(model, tmp_path, 300_000, "float32")[-1] == pytest.approx(1, abs=1e-3)
+
+
+@PRECISIONS
+@pytest.mark.parametrize(
+    ("p", "gain", "lower"), [(3, 1, 0), (2.5, 30, 0), (1.1, 100, 0), (1.1, 100, -0.5), (5, 1, -0.5)]
+)
+def test_a_p_norm_step_in_a_box_is_the_exact_one(p, gain, lower, precision, tmp_path):
+    random = np.random.RandomState(0)
+    phi = random.normal(size=(600, 3))
+    y = phi @ [0.7, -0.6, 0.05] + random.normal(size=600)
+    stepper = Stepper(
+        regression(3, geometry=ag.Mirror(ag.PNorm(p), gain), constraint=ag.Projection(ag.Box(lower, 1))), tmp_path
+    )
+    run = stepper.run({"phi": phi, "y": y}, "c", precision)
+    assert np.count_nonzero(run["status"]) <= 6 * (p > 2 and precision == "float32")
+    dual = np.zeros(3)
+    for row, target, found in zip(phi, y, run["theta"], strict=True):
+
+        def moved(residual, dual=dual, row=row):
+            z = np.clip(dual - 0.01 * gain * residual * row, -(abs(lower) ** (p - 1)), 1)
+            return z, np.sign(z) * abs(z) ** (1 / (p - 1))
+
+        residual = scipy.optimize.brentq(
+            lambda r, row=row, target=target: r - row @ moved(r)[1] + target, -50, 50, xtol=1e-15
+        )
+        dual, expected = moved(residual)
+        assert found == pytest.approx(expected, abs=1e-5 if precision == "float64" else 0.02)
+
+
+def test_a_group_lasso_leaves_zero(tmp_path):
+    lasso = lambda theta: ag.Regularizer(theta[:2, 0].norm())  # noqa: E731
+    theta = history(descent(bowl(np.eye(3), [3, 4, 1]), 3, leakage=lasso), tmp_path, 3000)
+    assert theta[-1] == pytest.approx([2.4, 3.2, 1], abs=1e-6)
+
+
+@PRECISIONS
+def test_a_set_may_close_to_nothing_at_zero(precision, tmp_path):
+    m = ag.Model("closing", dt=0.1)
+    limit, theta = m.input("limit"), m.estimate("theta", 2)
+    region = ag.Projection(ag.Inequalities([abs(theta[0]) <= limit]))
+    m.adapt(theta, ag.Loss(bowl(np.eye(2), [2, 1])(theta)), geometry=ag.Gain(GAIN[:2, :2]), constraint=region)
+    run = Stepper(m, tmp_path).run({"limit": np.repeat([1, 0], 400)}, "c", precision)
+    assert not run["status"].any()
+    assert run["theta"][-1] == pytest.approx([0, 1], abs=1e-6)
+
+
+def test_a_large_estimate_does_not_hide_a_small_one(tmp_path):
+    loss = lambda t: (sp.exp(10**6 * t[0]) - 2) ** 2 + (t[1] - 10**6) ** 2  # noqa: E731
+    model = descent(loss, 2, dt=1, initial=[2e-6, 1e6], geometry=ag.Gain([1e-12, 1]))
+    assert history(model, tmp_path, 3, "float32") == pytest.approx(history(model, tmp_path, 3), rel=1e-4)
+
+
+def test_an_entropy_between_two_bounds_comes_back_from_one(tmp_path):
+    potential = lambda t: ag.Mirror(t * sp.log(t) + (1 - t) * sp.log(1 - t), 50)  # noqa: E731
+    inputs = {"phi": np.ones((400, 1)), "y": np.repeat([2, 0.3], [100, 300])}
+    run = Stepper(regression(1, initial=0.5, geometry=lambda t: potential(t[0])), tmp_path).run(inputs, "c", "float32")
+    assert not run["status"].any()
+    assert run["theta"][[99, -1], 0] == pytest.approx([1, 0.3], abs=1e-5)

@@ -1,10 +1,10 @@
 """Derivatives of real expressions, valid everywhere except on their switching surfaces."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection, Iterable
 
 import sympy as sp
 
-from adaptgen.algebra.exact import exact, nodes
+from adaptgen.algebra.exact import exact, nodes, symbols_in
 
 _STEP_FUNCTIONS = (sp.sign, sp.Heaviside, sp.floor, sp.ceiling)
 
@@ -12,6 +12,27 @@ _STEP_FUNCTIONS = (sp.sign, sp.Heaviside, sp.floor, sp.ceiling)
 def switches(*expressions: sp.Expr) -> list[sp.Expr]:
     """The parts that can jump, which no derivative here accounts for."""
     return [node for node in nodes(*expressions) if isinstance(node, (*_STEP_FUNCTIONS, sp.Piecewise))]
+
+
+def jumps(expression: sp.Expr) -> list[sp.Expr]:
+    """The signs and Heaviside steps that make the expression jump. That in |x|·sign(x) does not."""
+    found = []
+    for step in (node for node in nodes(expression) if isinstance(node, sp.sign | sp.Heaviside)):
+        argument, mark = step.args[0], sp.Dummy(real=True)
+        marked = expression.xreplace({step: mark})
+        kinks = (node for node in nodes(marked) if isinstance(node, sp.Abs | sp.Max | sp.Min))
+        vanishing = (n for n in kinks if {argument, -argument} & set(n.args) and (len(n.args) == 1 or 0 in n.args))
+        if partial_derivative(marked, mark).xreplace(dict.fromkeys([argument, *vanishing], sp.S.Zero)) != 0:
+            found.append(step)
+    return found
+
+
+def may_jump(expressions: Iterable[sp.Expr], symbols: Collection[sp.Symbol]) -> bool:
+    """Might one of them jump as the symbols vary? A Piecewise might."""
+    parts = list(expressions)
+    others = (node for node in switches(*parts) if not isinstance(node, sp.sign | sp.Heaviside))
+    tests = (part for n in others for part in ([p.cond for p in n.args] if isinstance(n, sp.Piecewise) else [n]))
+    return not set(symbols).isdisjoint(symbols_in(*tests, *(step for part in parts for step in jumps(part))))
 
 
 def total_derivative(expression: sp.Expr, rate_of: Callable[[sp.Symbol], sp.Expr]) -> sp.Expr:

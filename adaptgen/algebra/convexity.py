@@ -1,17 +1,18 @@
 """Proofs that an expression is convex, by rules of composition or by its Hessian. Failing proves nothing."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 
 import numpy as np
 import sympy as sp
 
-from adaptgen.algebra.calculus import partial_derivative, switches
+from adaptgen.algebra.calculus import may_jump, partial_derivative
 from adaptgen.algebra.exact import Cells, nodes, symbols_in
-from adaptgen.algebra.matrices import connected
-from adaptgen.algebra.normal_form import TooLargeError
+from adaptgen.algebra.matrices import as_square, connected
+from adaptgen.algebra.normal_form import TooLargeError, normal_form
 from adaptgen.algebra.signs import Positivity, Ranges, positivity
 from adaptgen.algebra.symbols import Auxiliary, symbol_array
 
+_ROUNDING = sp.Rational(1, 10**12)
 _AFFINE = frozenset({1, -1})
 _UNKNOWN: frozenset[int] = frozenset()
 
@@ -39,14 +40,14 @@ def is_convex(expression: sp.Expr, symbols: Sequence[sp.Symbol], ranges: Ranges)
         return True
     # A Hessian says nothing about kinks.
     gradient = gradient_of(expression, symbols)
-    if not set(symbols).isdisjoint(symbols_in(*switches(expression, *gradient))):
+    if may_jump([expression, *gradient], symbols):
         return False
     return definiteness(jacobian_of(gradient, symbols), ranges, [expression]) >= Positivity.SEMIDEFINITE
 
 
 def definiteness(matrix: Cells, ranges: Ranges, defined: Sequence[sp.Expr] = ()) -> Positivity:
     """Of a symmetric matrix or a diagonal, in the ranges and wherever the `defined` expressions are real."""
-    inside = (node.args[0] for node in nodes(*defined) if isinstance(node, sp.log) or is_root(node))
+    inside = (-row for row in domain_rows(defined, symbols_in(*defined)))
     positive = {s: Auxiliary(s.name, positive=True) for s in inside if s.is_Symbol}
     ranges = {positive.get(symbol, symbol): ends for symbol, ends in ranges.items()}
     blocks = [[i] for i in range(len(matrix))] if matrix.ndim == 1 else connected(np.asarray(matrix != 0))
@@ -72,9 +73,61 @@ def bounds_of(rows: Sequence[sp.Expr]) -> dict[sp.Symbol, tuple[sp.Expr, sp.Expr
     return ranges
 
 
-def is_root(node: sp.Basic) -> bool:
-    """Is this a power that is real only for a base that is not negative?"""
-    return bool(node.is_Pow and not node.exp.is_Integer and not node.base.is_nonnegative)
+def is_bounded(rows: Sequence[sp.Expr], symbols: Sequence[sp.Symbol]) -> bool:
+    """Do the rows visibly bound the symbols: as a box, an ellipsoid, or a positive sum of symbols bounded below?"""
+    ranges = bounds_of(rows)
+    lower, upper = (all(ranges.get(s, (sp.oo, sp.oo))[side].is_finite for s in symbols) for side in (0, 1))
+    for gradient in (gradient_of(row, symbols) for row in rows if len(symbols_in(row)) == len(symbols)):
+        if lower and all(slope.is_number and slope > 0 for slope in gradient):
+            return True
+        hessian = jacobian_of(gradient, symbols)
+        if not symbols_in(*hessian.flat) and definiteness(hessian, {}) is Positivity.DEFINITE:
+            return True
+    return lower and upper
+
+
+def partial_functions(expressions: Sequence[sp.Expr], symbols: Sequence[sp.Symbol]) -> list[sp.Expr]:
+    """The parts that are not real for some values of the symbols, although their derivatives may be."""
+    kinds = (sp.log, sp.asin, sp.acos, sp.acosh, sp.atanh)
+    guarded = set(nodes(*(node for node in nodes(*expressions) if isinstance(node, sp.Piecewise))))
+    found = (n for n in nodes(*expressions) if isinstance(n, kinds) or (n.is_Pow and not n.exp.is_Integer))
+    return [node for node in found if node not in guarded and node.has(*symbols) and not node.is_real]
+
+
+def domain_rows(expressions: Sequence[sp.Expr], symbols: Sequence[sp.Symbol]) -> list[sp.Expr]:
+    """Rows g ≤ 0 that hold wherever the expressions are real."""
+    rows = []
+    for node in partial_functions(expressions, symbols):
+        inner = node.args[0]
+        bounded = isinstance(node, sp.asin | sp.acos | sp.atanh)
+        rows += [inner - 1, -inner - 1] if bounded else [1 - inner if isinstance(node, sp.acosh) else -inner]
+    return [row for row in dict.fromkeys(rows) if not row.is_nonpositive]
+
+
+def excess(row: sp.Expr, point: Mapping[sp.Symbol, sp.Expr]) -> int | None:
+    """1 if g ≤ 0 fails at the point, 0 if g is zero to rounding, -1 if it is less, and None if that is not known."""
+    terms = [term.xreplace(point) for term in sp.Add.make_args(row)]
+    if not all(term.is_number for term in terms):
+        return None
+    if not all(term.is_real for term in terms):
+        return 1
+    value = sp.Add(*terms)
+    return 0 if abs(value) <= _ROUNDING * sp.Add(*map(abs, terms)) else int(sp.sign(value))
+
+
+def why_not_a_hessian(metric: Cells, symbols: Sequence[sp.Symbol], constants: Collection[sp.Symbol]) -> str:
+    """Empty if the matrix, or diagonal, is the Hessian of some function of the symbols."""
+    for symbol in symbols_in(*metric.flat):
+        if symbol not in symbols and symbol not in constants:
+            return f"changes with {symbol}"
+    for i, row in enumerate(as_square(metric)):
+        if may_jump(row, [s for j, s in enumerate(symbols) if j != i or metric.ndim == 2]):
+            return "jumps"
+        slope = jacobian_of(row, symbols)
+        for j, k in np.argwhere(slope != slope.T):
+            if not normal_form(slope[j, k] - slope[k, j]).is_zero:
+                return f"is not: its derivatives in {symbols[j]} and {symbols[k]} do not match"
+    return ""
 
 
 def _bend(node: sp.Expr, symbols: set[sp.Symbol]) -> frozenset[int]:

@@ -48,6 +48,8 @@ def gibbs(
         raise AdaptgenError(
             "a law with a tracking error or a deadzone has no Gibbs law", "use a Loss or a Regression", place
         )
+    if any(-row in update.rows for row in update.rows):
+        raise AdaptgenError("a set with an equality has no volume", "use the equality to remove an estimate", place)
     known = loaded.values(Role.INPUT, Role.TUNABLE, Role.UNKNOWN) | loaded.overrides(values, "values", *Role)
 
     def definition(symbol: sp.Symbol) -> tuple[sp.Expr, Place] | None:
@@ -60,9 +62,13 @@ def gibbs(
         return known[symbol], place
 
     loss = sp.Add(*(cost.weight * cost.value for cost in update.costs))
+    if any(
+        w.has(*symbols) for w in [*(c.weight for c in update.costs), *([update.leak.strength] if update.leak else [])]
+    ):
+        raise AdaptgenError(
+            "a weight or a leakage varies with the estimates, so the law has no loss", "use constant ones", place
+        )
     if update.leak:
-        if update.leak.strength.has(*symbols):
-            raise AdaptgenError("this leakage is not the gradient of a loss", "use ag.SigmaModification", place)
         loss += update.leak.strength * sp.Add(*(cells_of(symbols) - update.leak.center) ** 2) / 2
     written, now = Expander(definition), {TIME: read_number(time, "the time")}
     return Gibbs(

@@ -11,6 +11,7 @@ from adaptgen.errors import AdaptgenError
 _CELLS = {1: 20_000, 2: 700, 3: 100}
 _NEGLIGIBLE = 30  # how far the logarithm of a density may fall below its peak
 _ROUNDS = 80
+_FURTHER = (1, 5, 25)  # widths
 
 
 @dataclass(frozen=True)
@@ -33,6 +34,7 @@ def fitted_grid(log_density: Callable[[Array], Array], start: Array, lower: Arra
         )
     middle = np.clip(start, lower, upper)
     low, high = np.maximum(middle - 1, lower), np.minimum(middle + 1, upper)
+    reach = np.zeros(size)
     for _ in range(_ROUNDS):
         points, logs, spacing = _evaluate(log_density, low, high, _CELLS[size] // 2)
         held = points[logs > logs.max() - _NEGLIGIBLE]
@@ -41,16 +43,24 @@ def fitted_grid(log_density: Callable[[Array], Array], start: Array, lower: Arra
             continue
         first, last, width = held.min(axis=0), held.max(axis=0), high - low
         cut_low, cut_high = (first - spacing < low) & (low > lower), (last + spacing > high) & (high < upper)
-        low = np.maximum(np.where(cut_low, low - width, first - 3 * spacing), lower)
-        high = np.minimum(np.where(cut_high, high + width, last + 3 * spacing), upper)
+        reach = np.where(cut_low | cut_high, np.maximum(width, 2 * reach), 0)
+        low = np.maximum(np.where(cut_low, low - reach, first - 3 * spacing), lower)
+        high = np.minimum(np.where(cut_high, high + reach, last + 3 * spacing), upper)
         if not (cut_low.any() or cut_high.any()) and (high - low > 0.8 * width).all():
+            # Another well may lie beyond a ridge.
+            boxes = ((np.maximum(low - k * width, lower), np.minimum(high + k * width, upper)) for k in _FURTHER)
+            wider = (_evaluate(log_density, *box, _CELLS[size] // 2) for box in boxes)
+            found = np.vstack([far[values > logs.max() - _NEGLIGIBLE / 2] for far, values, _ in wider])
+            if ((found < low) | (found > high)).any():
+                low, high = np.minimum(low, found.min(axis=0)), np.maximum(high, found.max(axis=0))
+                continue
             coarse, fine = (_grid(log_density, low, high, _CELLS[size] // share) for share in (2, 1))
             if abs(coarse.log_mass - fine.log_mass) > 0.02:
                 raise AdaptgenError("the density is too narrow across the axes for a grid", "simulate instead")
             return fine
     raise AdaptgenError(
         "the density has no finite mass: the estimates would wander without end in some direction, or have no room",
-        "add leakage or a bounded set, and leave out equalities",
+        "add leakage or a bounded set",
     )
 
 

@@ -44,7 +44,7 @@ class BankPass:
         value, slope = self._sweep(increment, leak, store=False)
         return value, self.bank.scale * self.bank.scale * slope
 
-    def learn(self, increment: View, leak: View | None, source: str) -> Expr:
+    def learn(self, increment: View, leak: View | None, source: str, is_open: View | None) -> Expr:
         """Moves the weights in place, and gives the learned function."""
         plain = not (leak or self.dual or self.element.ends or self.ball)
         self.builder.comment(
@@ -54,14 +54,14 @@ class BankPass:
             f"  {self.name} = weights . features",
         )
         if not plain:
-            return self._sweep(increment, leak, store=True)[0]
+            return self._sweep(increment, leak, store=True, is_open=is_open)[0]
         activations = self.bank.activations(self.builder, self.arguments)
         self.builder.assign(self.weights, self.bank.transpose_apply(increment, activations), accumulate=True)
         return self.bank.scale * self._sum("sum", self.bank.apply(self.weights, activations))
 
-    def _sweep(self, increment: Expr, leak: View | None, store: bool) -> tuple[Expr, Expr]:
+    def _sweep(self, increment: Expr, leak: View | None, store: bool, is_open: View | None = None) -> tuple[Expr, Expr]:
         builder, bank = self.builder, self.bank
-        move = self.element.mover(self.dual, leak)
+        move = self.element.mover(self.dual, leak, is_open)
         activations = bank.activations(builder, self.arguments)
         moved = move(bank.transpose_apply(increment, activations) if isinstance(increment, View) else ZERO, None)
         lengths = []
@@ -77,7 +77,7 @@ class BankPass:
         if not self.ball:
             return value, slope
         factor = builder.let(f"{self.name}_shrinkage", ONE)
-        with builder.reaction():
+        with builder.reaction(), builder.when(is_open):
             level, count = barrier_level(self.work, self.update, self.weights), size_of(self.weights.shape)
             before, now = map(total, lengths)
             builder.assign(

@@ -6,15 +6,15 @@ from functools import cache, partial
 import numpy as np
 import sympy as sp
 
-from adaptgen.algebra.convexity import is_affine, jacobian_of
+from adaptgen.algebra.convexity import bounds_of, is_affine, jacobian_of
 from adaptgen.algebra.exact import Cells, cells_of, map_cells, symbols_in
 from adaptgen.algebra.matrices import compact
 from adaptgen.algebra.symbols import symbol_array
 from adaptgen.design.updates import Update
 from adaptgen.design.workspace import Workspace
-from adaptgen.laws.admissible import tight_rows
+from adaptgen.laws.at_start import tight_rows
 from adaptgen.laws.constraints import Barrier
-from adaptgen.laws.sets import Level
+from adaptgen.laws.sets import Box, Level
 from adaptgen.numerics.region import Reading, Region
 from adaptgen.program.nodes import ONE, ZERO, Expr, View
 
@@ -24,11 +24,10 @@ def barrier_level(work: Workspace, update: Update, before: Expr, velocity: View 
     if not isinstance(constraint, Barrier):
         return lambda rows: ZERO
     decays = constraint.decays(work.lowering, update.adaptation.group.dt)
-    curved = not all(is_affine(row, update.adaptation.symbols) for row in update.rows)
 
     def level(rows: Callable[[Expr], Expr]) -> Expr:
         now = rows(before)
-        return constraint.level(decays, now, velocity and rows(before - work.dt * velocity), curved)
+        return constraint.level(decays, now, velocity and rows(before - work.dt * velocity))
 
     return level
 
@@ -39,12 +38,16 @@ class Confinement:
     def __init__(self, work: Workspace, update: Update, name: str) -> None:
         self.work, self.update, self.name = work, update, name
         self.symbols = update.adaptation.symbols
-        rows, chart = update.rows if update.adaptation.law.is_confined else [], update.chart
-        if chart.inverse is not None and not isinstance(update.adaptation.law.constraint, Barrier):
-            # The mirror map keeps to its own domain, as exp keeps an estimate positive.
-            mapped = dict(zip(self.symbols, chart.inverse, strict=True))
-            rows = [row for row in rows if not row.xreplace(mapped).is_nonpositive]
-        self.rows = rows
+        law, group = update.adaptation.law, update.adaptation.group
+        self.rows = update.rows if law.is_confined else []
+        self.ends: tuple[Cells, Cells] | None = None
+        """Under a closed-form mirror map, bounds on single elements are part of the map, and are not rows."""
+        if self.rows and law.constraint and update.chart.inverse is not None:
+            if isinstance(law.constraint.set, Box):
+                self.ends, self.rows = law.constraint.set.ends(group), []
+            elif ranges := bounds_of(self.rows):
+                lower, upper = cells_of([ranges.get(symbol, (-sp.oo, sp.oo)) for symbol in self.symbols]).T
+                self.ends, self.rows = (lower, upper), [row for row in self.rows if not bounds_of([row])]
 
     def bending(self, prices: View) -> Cells | None:
         """Σ price·∇²g, as symbols for a new local."""
@@ -121,8 +124,6 @@ class Confinement:
         )
         tight = tight_rows(self.rows, self.update.adaptation.group)
         strict = np.isin(np.arange(len(rows)), tight, invert=True).astype(float)
-        present = (normals != 0).astype(float)
-        bounded = present * (present.sum(axis=1, keepdims=True) == 1)
         return Region(
             read,
             at_start,
@@ -130,6 +131,5 @@ class Confinement:
             builder.table("has_inside", strict, note="0 for each half of an equality") if tight else ONE,
             linear,
             fixed,
-            builder.table("bounded", bounded, note="1 where a row bounds one element alone") if bounded.any() else None,
             lambda name, shape, note: self.work.state(f"{self.name}_{name}", shape, f"warm start: {note}"),
         )

@@ -47,7 +47,8 @@ class Diffusion:
             builder.assign(step, size * model.mobility.factor(builder).step(draws), accumulate=True)
             if stable := self._stability():
                 with builder.when(~stable):
-                    builder.assign(step, ZERO)
+                    builder.comment("Standing still could last for ever, so take the implicit step, without noise.")
+                    trial.model(None).minimise(builder, step)
                     builder.assign(work.stalled, ONE)
         return model
 

@@ -95,7 +95,9 @@ class Element:
             f"{self.name}_leak", self.work.lowering.lower(f"{self.name}_leak", cells_of(cells))
         )
 
-    def mover(self, dual: View | None, leak: View | None) -> Callable[[Expr, Outcome | None], Moved]:
+    def mover(
+        self, dual: View | None, leak: View | None, is_open: View | None = None
+    ) -> Callable[[Expr, Outcome | None], Moved]:
         """Does the work that comes before a bank's pass. What it returns writes only statements of that pass.
 
         With an outcome to record that in, the sum is compensated.
@@ -135,7 +137,7 @@ class Element:
             if clip:
                 free = builder.let(f"{name}_free", value)
                 with builder.reaction():
-                    builder.assign(value, clip(value))
+                    builder.assign(value, select(is_open, clip(value), value) if is_open else clip(value))
                     if after and self.slope is not None and not self._limit_holds_box():
                         followed = lowering.mapped(name, self.slope, self.symbols, value)
                         builder.assign(after, select(Apply("eq", value, free), after, followed))
@@ -169,3 +171,25 @@ class Element:
         ends = self.ends if self.ends and self._limit_holds_box() else [cells_of(-sp.oo), cells_of(sp.oo)]
         lower, upper = (map_cells(dual_end, np.array(side), end) for side, end in zip((-1, 1), ends, strict=True))
         return clipper(self.work.lowering, lower, upper, lambda rows: ZERO, rows=True, name=f"{self.name}_dual")
+
+
+class ElementMover:
+    """The step of an estimate that is not a bank, with its dual state if it has one."""
+
+    def __init__(self, element: Element, leak: View | None) -> None:
+        self.element, self.dual = element, None
+        if element.slope is not None:
+            start = dict(element.update.adaptation.group.start)
+            self.dual = element.work.dual(element.name, element.field, element.symbols, element.slope, start)
+        self.move = element.mover(self.dual.now if self.dual else None, leak)
+
+    def trial(self, push: Expr) -> tuple[Expr, Expr]:
+        moved = self.move(push, None)
+        return moved.value, moved.slope
+
+    def store(self, push: Expr, outcome: Outcome) -> None:
+        moved = self.move(push, outcome)
+        outcome.add(self.element.field, moved.value)
+        if self.dual and moved.dual:
+            outcome.add(self.dual.field, moved.dual)
+            outcome.add(self.dual.mapped, self.element.work.builder.let(f"{self.element.name}_mapped", moved.value))

@@ -11,8 +11,8 @@ from dataclasses import dataclass, field
 import numpy as np
 import sympy as sp
 
-from adaptgen.algebra.calculus import partial_derivative
-from adaptgen.algebra.convexity import gradient_of, is_affine, is_convex, is_root
+from adaptgen.algebra.calculus import jumps, partial_derivative
+from adaptgen.algebra.convexity import gradient_of, is_affine, is_convex, partial_functions
 from adaptgen.algebra.exact import Cells, cells_of, nodes, symbols_in
 from adaptgen.algebra.symbols import Auxiliary
 from adaptgen.design.definitions import Definition, define
@@ -54,12 +54,8 @@ def expand(costs: Sequence[Cost], symbols: list[sp.Symbol], names: Namespace) ->
     return _Expander(symbols, names).expand(costs)
 
 
-def partial_functions(expressions: Sequence[sp.Expr], symbols: Sequence[sp.Symbol]) -> list[sp.Expr]:
-    """The parts that are not real for some values of the symbols, although their derivatives may be."""
-    kinds = (sp.log, sp.asin, sp.acos, sp.acosh, sp.atanh)
-    guarded = set(nodes(*(node for node in nodes(*expressions) if isinstance(node, sp.Piecewise))))
-    found = (node for node in nodes(*expressions) if isinstance(node, kinds) or is_root(node))
-    return [node for node in found if node not in guarded and node.has(*symbols) and not node.is_real]
+def _is_norm(body: sp.Expr) -> bool:
+    return bool(body.is_Pow and body.exp == sp.S.Half and body.base.is_nonnegative and not body.base.is_positive)
 
 
 class _Expander:
@@ -82,6 +78,9 @@ class _Expander:
         )
         for (weight, factor, body), part, gradient in zip(terms, inner, gradients, strict=True):
             gradient = {symbol: self._without_jumps(value, times=part) for symbol, value in gradient.items()}
+            if part is None and _is_norm(body):
+                # Its slope jumps at zero too.
+                gradient = {symbol: self._hold(value, "held_slope") for symbol, value in gradient.items()}
             if part is None:
                 for symbol, value in gradient.items():
                     slopes[self.position[symbol]].append(weight * factor * value)
@@ -150,15 +149,8 @@ class _Expander:
         self, slope: sp.Expr, meaning: dict[sp.Symbol, sp.Expr] | None = None, times: sp.Expr | None = None
     ) -> sp.Expr:
         """A slope that jumps, as that of |θ| does, is bounded there, so it is taken explicitly: held at the start."""
-        for step in [node for node in nodes(slope) if isinstance(node, sp.sign | sp.Heaviside)]:
-            actual, argument = step.xreplace(meaning or {}), step.args[0]
-            marked = (slope if times is None else slope * times).xreplace({step: (mark := sp.Dummy(real=True))})
-            kinks = (node for node in nodes(marked) if isinstance(node, sp.Abs | sp.Max | sp.Min))
-            at_kink = {
-                n: sp.S.Zero for n in kinks if {argument, -argument} & set(n.args) and (len(n.args) == 1 or 0 in n.args)
-            }
-            jump = partial_derivative(marked, mark).xreplace(at_kink | {argument: sp.S.Zero})
-            if jump != 0 and self._moves(actual):
+        for step in jumps(slope if times is None else slope * times):
+            if self._moves(actual := step.xreplace(meaning or {})):
                 slope = slope.xreplace({step: self._hold(actual, "held_sign")})
         return slope
 

@@ -8,16 +8,14 @@ import sympy as sp
 
 from adaptgen.algebra.exact import cells_of, map_cells, symbols_in
 from adaptgen.design.bank_pass import BankPass
+from adaptgen.design.bank_solver import solve_pushes
 from adaptgen.design.controller import Controller
-from adaptgen.design.elementwise import LARGEST_WEIGHT, Element, joined_gradient, velocities
-from adaptgen.design.problem import Problem
+from adaptgen.design.elementwise import LARGEST_WEIGHT, Element, ElementMover, joined_gradient, velocities
 from adaptgen.design.proximal import ProximalWriter
 from adaptgen.design.updates import Update
 from adaptgen.design.workspace import Outcome, Workspace
 from adaptgen.model.declarations import Declaration
-from adaptgen.numerics.newton import Trial, newton
-from adaptgen.program.builder import unpack
-from adaptgen.program.nodes import ONE, ZERO, Expr, View
+from adaptgen.program.nodes import ONE, ZERO, Expr, Kind, View
 from adaptgen.program.statements import Assign, If
 
 
@@ -65,7 +63,12 @@ class Learning:
     def run_bank(self, each: Declaration) -> Expr:
         rate = self.results.get((each, "rate"))
         source = f"dt * {rate.variable.name}" if rate else self.results[each, "push"].variable.name
-        return self.bank(each).learn(self.results[each, "increment"], self.results.get((each, "leak")), source)
+        return self.bank(each).learn(
+            self.results[each, "increment"],
+            self.results.get((each, "leak")),
+            source,
+            self.results.get((self.update_of[each].adaptation, "open")),
+        )
 
     def _learn(self, update: Update) -> None:
         work, builder = self.work, self.builder
@@ -80,6 +83,9 @@ class Learning:
                 builder.assign(work.stalled, ONE)
         with builder.nested() as body:
             outcome = self._step(update)
+        if condition and update.adaptation.group.banks and constraint:
+            outcome.add((update.adaptation, "open"), builder.variable("open", (), kind=Kind.INDEX))
+            body.append(Assign(outcome.values[update.adaptation, "open"], ONE))
         values = outcome.values
         if condition:
             values = {
@@ -140,7 +146,11 @@ class Learning:
         if update.is_elementwise and not update.costs:
             return self._explicit(update, velocities(work, update, gradients))
         drive = joined_gradient(work, update, gradients) if gradients else ZERO
-        return self._with_banks(update, drive) if update.is_elementwise else ProximalWriter(work, update, drive).write()
+        return (
+            solve_pushes(work, update, drive, self.bank, self.latest)
+            if update.is_elementwise
+            else ProximalWriter(work, update, drive).write()
+        )
 
     def _explicit(self, update: Update, rates: list[Expr]) -> Outcome:
         outcome, law = Outcome(), update.adaptation.law
@@ -150,80 +160,7 @@ class Learning:
             if each.features or (update.chart.is_constant and not leak and not law.constraint):
                 outcome.add((each, "rate"), rate)
             if not each.features:
-                _ElementMover(element, leak).store(self.work.dt * rate, outcome)
+                ElementMover(element, leak).store(self.work.dt * rate, outcome)
             elif leak:
                 outcome.add((each, "leak"), leak)
         return outcome
-
-    def _with_banks(self, update: Update, drive: Expr) -> Outcome:
-        """A loss sees a bank only through its value, so the implicit step is solved for one push on each value."""
-        work, builder, estimates = self.work, self.builder, update.adaptation.estimates
-        shapes, size = [each.shape for each in estimates], (len(update.adaptation.symbols),)
-        leaks = {each: Element(work, update, each).leak() for each in estimates}
-        movers = {e: _ElementMover(Element(work, update, e), leaks[e]) for e in estimates if not e.features}
-        problem = Problem(work, update.adaptation, update.chart, update.expansion, work.dt * drive)
-
-        def evaluate(push: Expr) -> Trial:
-            values, slopes = [], []
-            parts = unpack(push, shapes) if isinstance(push, View) else [ZERO] * len(shapes)
-            for each, part in zip(estimates, parts, strict=True):
-                value, slope = self.bank(each).trial(part, leaks[each]) if each.features else movers[each].trial(part)
-                values.append(builder.let("tried_value", value, each.shape))
-                slopes.append(builder.let("tried_slope", work.bounded(slope), each.shape))
-            pull = ZERO if push == ZERO else problem.over_gain(push)
-            return problem.at(builder.joined("point", values), pull, builder.joined("stretch", slopes))
-
-        push = builder.let("push", ZERO, size)
-        if update.expansion.is_quadratic and update.chart.is_constant and not update.rows:
-            trial, step = evaluate(ZERO), builder.declare("step", size)
-            builder.comment("The step uses the gradient at its own end, so it is stable at any gain.")
-            with builder.solving(push, ZERO, lambda: problem.over_gain(push) + trial.residual):
-                trial.model(None).minimise(builder, step)
-                builder.assign(push, step / trial.slope)
-            point = builder.let("learned", trial.point)
-            with builder.reaction():
-                builder.assign(point, step, accumulate=True)
-        else:
-            builder.comment("Solve the implicit step by Newton's method, which is stable at any gain.")
-            point = builder.let(
-                "learned",
-                builder.joined(
-                    "values", [self.latest.get(e) or builder.let("value", ZERO, e.shape) for e in estimates]
-                ),
-            )
-            converged, _ = newton(builder, push, point, evaluate, None, 0)
-            with builder.reaction(), builder.when(~converged):
-                builder.assign(work.stalled, ONE)
-        outcome = Outcome()
-        for each, part, value in zip(estimates, unpack(push, shapes), unpack(point, shapes), strict=True):
-            name, leak = work.identifiers[each.name], leaks[each]
-            if not each.features:
-                movers[each].store(part, outcome)
-                continue
-            outcome.add((each, "push"), builder.let(f"{name}_push", part))
-            outcome.add((each, "value"), builder.let(f"{name}_learned", value), self.latest.get(each))
-            if leak:
-                outcome.add((each, "leak"), leak)
-        return outcome
-
-
-class _ElementMover:
-    """The step of an estimate that is not a bank, with its dual state if it has one."""
-
-    def __init__(self, element: Element, leak: View | None) -> None:
-        self.element, self.dual = element, None
-        if element.slope is not None:
-            start = dict(element.update.adaptation.group.start)
-            self.dual = element.work.dual(element.name, element.field, element.symbols, element.slope, start)
-        self.move = element.mover(self.dual.now if self.dual else None, leak)
-
-    def trial(self, push: Expr) -> tuple[Expr, Expr]:
-        moved = self.move(push, None)
-        return moved.value, moved.slope
-
-    def store(self, push: Expr, outcome: Outcome) -> None:
-        moved = self.move(push, outcome)
-        outcome.add(self.element.field, moved.value)
-        if self.dual and moved.dual:
-            outcome.add(self.dual.field, moved.dual)
-            outcome.add(self.dual.mapped, self.element.work.builder.let(f"{self.element.name}_mapped", moved.value))

@@ -7,18 +7,18 @@ import numpy as np
 import sympy as sp
 
 from adaptgen import limits
-from adaptgen.algebra.exact import Cells, cells_of, map_cells
+from adaptgen.algebra.convexity import partial_functions
+from adaptgen.algebra.exact import Cells, cells_of, map_cells, nodes
 from adaptgen.algebra.matrices import as_square, exact_matrix, inverse, lowest_direction
 from adaptgen.algebra.symbols import symbol_array
-from adaptgen.design.expansion import Expansion, partial_functions
+from adaptgen.design.expansion import Expansion
 from adaptgen.design.workspace import DT, Workspace
 from adaptgen.errors import ModelError
-from adaptgen.laws.admissible import metric_of
 from adaptgen.laws.slots import Chart
 from adaptgen.model.declarations import Adaptation
 from adaptgen.numerics.newton import Trial
 from adaptgen.numerics.quadratic import Mobility, Quadratic, Squares, fixed_root, inverse_root
-from adaptgen.program.nodes import ONE, ZERO, Expr, Transpose, View, maximum
+from adaptgen.program.nodes import ONE, ZERO, Apply, Expr, Transpose, View, largest, maximum, select
 
 
 @dataclass(frozen=True)
@@ -69,13 +69,21 @@ class Problem:
             residual = force + (squares.gradient() if squares else ZERO)
             limited = [
                 *expansion.defined,
-                *partial_functions(self.chart.defined, self.adaptation.symbols) * (self.chart.slope is not None),
+                *partial_functions(self.chart.defined, self.adaptation.symbols)
+                * (self.chart.slope is not None and not stretch),
             ]
             defined = [lowering.lower("domain", cells_of(value)) for value in dict.fromkeys(limited)]
 
         def model(prices: View | None) -> Quadratic:
             with lowering.at(self.symbols, point):
                 curvature = expansion.hessian * DT
+                if any(
+                    node.is_Pow and node.exp.is_negative and node.has(*self.symbols) for node in nodes(*curvature.flat)
+                ):
+                    builder.comment("Where there is no curvature to speak of, as for a norm at zero, none is used.")
+                    found, curvature = lowering.let("curvature", curvature), symbol_array("curvature", curvature.shape)
+                    builder.assign(found, select(Apply("isfinite", found), found, ZERO))
+                    lowering.bind(curvature, found)
                 if prices and (bending := self.bending(prices)) is not None:
                     curvature = _added(curvature, bending)
                 return self._model(force, squares, curvature, stretch)
@@ -98,7 +106,7 @@ class Problem:
         gain = self.chart.gain
         if self.chart.is_constant:
             return inverse(gain)
-        metric = metric_of(self.chart, self.adaptation.group)
+        metric = self.chart.bend(self.adaptation.symbols)
         return cells_of(metric / (gain[:, None] if metric.ndim == 2 else gain))
 
     def _apply(self, name: str, matrix: Cells, vector: Expr) -> Expr:
@@ -123,7 +131,11 @@ class Problem:
             metric = self._metric()
         metric = _added(metric, curvature)
         if metric.ndim == 1 and not folded:
-            stiffness = maximum(abs(lowering.lower("stiffness", metric)), builder.tiny)
+            stiffness: Expr = builder.let("stiffness", abs(lowering.lower("stiffness", metric)))
+            # A potential may have no curvature at a point, and the model must keep some digits there.
+            flat = self.chart.slope is not None and not all(entry.is_positive for entry in metric)
+            floor = builder.let("least_stiffness", builder.epsilon * largest(stiffness)) if flat else ZERO
+            stiffness = maximum(stiffness, floor + builder.tiny)
             return Quadratic(
                 size, Mobility(diagonal=builder.let("mobility", ONE / stiffness), exact=False), force, squares
             )

@@ -8,13 +8,12 @@ Newton's method for whatever is not quadratic.
 
 from collections.abc import Callable
 from dataclasses import replace
-from functools import partial
 
 import sympy as sp
 
 from adaptgen.algebra.calculus import partial_derivative
 from adaptgen.algebra.convexity import definiteness
-from adaptgen.algebra.exact import cells_of, map_cells, symbols_in
+from adaptgen.algebra.exact import Cells, cells_of, map_cells, symbols_in
 from adaptgen.algebra.signs import Positivity
 from adaptgen.algebra.symbols import symbol_array
 from adaptgen.design.confinement import Confinement, barrier_level
@@ -22,13 +21,14 @@ from adaptgen.design.diffusion import Diffusion
 from adaptgen.design.problem import Problem
 from adaptgen.design.updates import Update
 from adaptgen.design.workspace import Outcome, Workspace
+from adaptgen.laws.at_start import fixed_rows
 from adaptgen.laws.constraints import Projection
-from adaptgen.laws.sets import Move, Simplex
+from adaptgen.laws.sets import Move, Simplex, clipper
 from adaptgen.numerics.newton import Trial, newton
 from adaptgen.numerics.quadratic import Quadratic, inverse_root
 from adaptgen.numerics.region import Region
 from adaptgen.program.builder import unpack
-from adaptgen.program.nodes import ONE, ZERO, Apply, Expr, Status, View, all_of, largest, total
+from adaptgen.program.nodes import ONE, ZERO, Apply, Expr, Status, View, all_of, largest, select, total
 
 _HALVINGS = 40
 
@@ -72,7 +72,8 @@ class ProximalWriter:
             builder.comment("The multipliers follow the new estimates.")
             with self.lowering.at(self.symbols, point):
                 rates = self.lowering.lower("multiplier_rates", self.update.multiplier_rates)
-            self.outcome.add(self.multipliers, builder.let("multipliers_next", self.multipliers + work.dt * rates))
+            after = work.add("multipliers", self.multipliers, work.dt * rates, self.outcome)
+            self.outcome.add(self.multipliers, after)
         estimates = self.adaptation.estimates
         for each, part in zip(estimates, unpack(point, [each.shape for each in estimates]), strict=True):
             self.outcome.add(work.fields[each], builder.stored(f"{work.identifiers[each.name]}_next", part))
@@ -115,6 +116,10 @@ class ProximalWriter:
                 # The difference of two points would round a small step away.
                 if self.velocity:
                     builder.assign(step, point - free, accumulate=True)
+        if self.law.noise and (defined := problem.at(point, ZERO).defined):
+            builder.comment("Noise that would carry the estimates out of the loss's domain is passed over.")
+            inside = builder.whole("in_domain", all_of(*(Apply("isfinite", value) for value in defined)))
+            self._fall_back(inside, inside, {point: self.before})
         return step, point
 
     def _project(self, problem: Problem, model: Quadratic, point: View) -> None:
@@ -176,27 +181,49 @@ class ProximalWriter:
                 builder.assign(point, point / size)
                 builder.assign(after, after - builder.let("log_sum", Apply("log", size)))
         else:
-            slopes = map_cells(partial_derivative, chart.inverse, self.symbols)
-
-            def evaluate(change: View) -> Trial:
-                assert chart.slope is not None and chart.inverse is not None
-                tried, at = builder.let("tried_dual", dual.now + change), builder.declare("point", point.shape)
-                with self.work.mirroring(at, self.before, change, self.symbols, chart.slope):
-                    builder.assign(at, self.lowering.mapped("point", chart.inverse, self.symbols, tried))
-                stretch = self.work.bounded(self.lowering.mapped("stretch", slopes, self.symbols, tried))
-                trial = problem.at(at, problem.over_gain(change), builder.let("stretch", stretch, point.shape))
-                return replace(trial, exact_move=partial(exact_move, at, tried))
-
-            def exact_move(at: View, tried: View, step: View) -> Expr:
-                assert chart.slope is not None
-                return self.lowering.mapped("dual", chart.slope, self.symbols, builder.let("target", at + step)) - tried
-
-            change = builder.let("change", ZERO, point.shape)
-            self._solve(change, point, evaluate, self._region())
-            after = self.work.add(f"{self.name}_dual", dual.now, change, self.outcome)
+            after = self._dual_newton(dual.now, point, chart.slope, chart.inverse)
         self.outcome.add(dual.field, after)
         self.outcome.add(dual.mapped, builder.let(f"{self.name}_mapped", point))
         return point
+
+    def _dual_newton(self, dual: View, point: View, slope: Cells, inverse: Cells) -> View:
+        """Solves for the dual state, which it returns. Whatever that is, it maps to a point within the bounds."""
+        builder, work, problem, ends = self.builder, self.work, self.problem, self.confinement.ends
+        slopes = map_cells(partial_derivative, inverse, self.symbols)
+        steep = any(not each.xreplace({s: sp.S.Zero}).is_finite for each, s in zip(slopes, self.symbols, strict=True))
+        with builder.reaction():
+            level = barrier_level(work, self.update, self.before)
+            clip = clipper(self.lowering, *ends, level, name=self.name) if ends else None
+
+        def mapped(values: Cells, at: View) -> Expr:
+            return self.lowering.mapped("point", values, self.symbols, at)
+
+        def evaluate(change: View) -> Trial:
+            near = tried = builder.let("tried_dual", dual + change)
+            at, stretch = (builder.declare(name, point.shape) for name in ("point", "stretch"))
+            with work.mirroring(at, self.before, change, self.symbols, slope):
+                builder.assign(at, mapped(inverse, tried))
+                if steep:
+                    builder.comment("The map is infinitely steep at zero. That would leave the model no digits.")
+                    least = builder.let("least_dual", builder.epsilon * largest(abs(tried)))
+                    near = builder.let("clear_dual", select(abs(tried) < least, least, tried))
+                builder.assign(stretch, work.bounded(mapped(slopes, near)))
+                if clip:
+                    builder.comment("An element at a bound counts as held, or the others would be moved for its sake.")
+                    blur = builder.let("blur", builder.epsilon * 16 * (abs(at) + stretch * abs(tried)) + builder.tiny)
+                    for side in (at - blur, at + blur):
+                        builder.assign(stretch, select(Apply("eq", clip(side), side), stretch, builder.tiny))
+                    builder.assign(at, clip(at))
+            return replace(problem.at(at, problem.over_gain(change), stretch), grain=stretch * abs(tried))
+
+        change = builder.let("change", ZERO, point.shape)
+        self._solve(change, point, evaluate, self._region())
+        after = work.add(f"{self.name}_dual", dual, change, self.outcome)
+        if clip:
+            with builder.reaction():
+                free = builder.let("unbounded", mapped(inverse, after))
+                builder.assign(after, select(Apply("eq", clip(free), free), after, mapped(slope, point)))
+        return after
 
     def _is_softmax(self) -> bool:
         constraint, chart = self.law.constraint, self.chart
@@ -240,4 +267,7 @@ class ProximalWriter:
                 builder.assign(definite, all_of(positive, Apply("isfinite", matrix)))
                 builder.break_if(definite)
                 builder.assign(point, (self.before + point) * 0.5)
+                if len(fixed_rows(self.confinement.rows, self.adaptation.group)) < len(self.confinement.rows):
+                    builder.comment("The set may have moved away from where this step began.")
+                    builder.assign(self.work.stalled, ONE)
         self._fall_back(definite, definite, {point: self.before})

@@ -14,7 +14,6 @@ from adaptgen.design.definitions import Definition, define
 from adaptgen.design.system import System
 from adaptgen.design.unknown_factors import separate
 from adaptgen.errors import ModelError
-from adaptgen.laws.admissible import metric_of
 from adaptgen.laws.leakage import Regularizer
 from adaptgen.laws.slots import Objective
 from adaptgen.model.declarations import Adaptation, Role
@@ -202,7 +201,7 @@ def _share_factors(
     if len({factors[symbol] for symbol in symbols}) == 1:
         return
     position = {symbol: i for i, symbol in enumerate(symbols)}
-    links = np.asarray(as_square(chart.gain) != 0) | np.asarray(as_square(metric_of(chart, adaptation.group)) != 0)
+    links = np.asarray(as_square(chart.gain) != 0) | np.asarray(as_square(chart.bend(symbols)) != 0)
     costs = [
         cost
         for slot in (*law.objectives, law.leakage)

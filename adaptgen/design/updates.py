@@ -16,7 +16,7 @@ from adaptgen.design.speed_gradient import Derivation
 from adaptgen.design.system import System
 from adaptgen.design.unknown_factors import separate
 from adaptgen.errors import ModelError
-from adaptgen.laws.admissible import reach_at_start
+from adaptgen.laws.at_start import reach_at_start
 from adaptgen.laws.constraints import PrimalDual
 from adaptgen.laws.leakage import Leakage, Regularizer
 from adaptgen.laws.sets import Box

@@ -8,23 +8,16 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 import sympy as sp
 
-from adaptgen.algebra.convexity import definiteness, is_affine, is_convex, jacobian_of
-from adaptgen.algebra.exact import Cells, cells_of, map_cells, symbols_in
-from adaptgen.algebra.floats import Array, evaluate
-from adaptgen.algebra.matrices import compact
+from adaptgen.algebra.calculus import jumps, may_jump
+from adaptgen.algebra.convexity import definiteness, excess, is_convex, jacobian_of
+from adaptgen.algebra.exact import cells_of, map_cells, symbols_in
+from adaptgen.algebra.floats import evaluate
 from adaptgen.algebra.probing import POINTS, inside, least_curvature, points_near
 from adaptgen.algebra.signs import Positivity
 from adaptgen.algebra.text import text
 from adaptgen.errors import ModelError
+from adaptgen.laws.at_start import fixed_rows
 from adaptgen.laws.slots import Chart, Group
-
-_ROUNDING = 1e-12
-
-
-def fixed_rows(rows: Sequence[sp.Expr], group: Group) -> dict[int, sp.Expr]:
-    """The rows that depend on no signal, by position, at the tunables' declared values."""
-    nominal = enumerate(row.xreplace(group.tunables) for row in rows)
-    return {i: row for i, row in nominal if all(symbol in group.start for symbol in symbols_in(row))}
 
 
 def check_set(rows: Sequence[sp.Expr], group: Group, must_hold_start: bool) -> None:
@@ -32,12 +25,15 @@ def check_set(rows: Sequence[sp.Expr], group: Group, must_hold_start: bool) -> N
     if doubtful := [row for row in fixed if not is_convex(row, group.symbols, {})]:
         _require_no_dent(fixed, doubtful, group)
     for row in fixed:
-        value = row.xreplace(group.start)
-        if value.is_real and value <= _rounding(row, group):
+        if excess(row, group.start) != 1:
             continue
         if not doubtful and _is_empty(fixed, group):
             raise ModelError("the set is empty: no point meets all of its inequalities", "remove or loosen one")
-        if must_hold_start or not value.is_real:
+        if row.has(*group.banks):
+            raise ModelError(
+                f"the weights of a bank start at {_listed(group.start, row)}, outside their set", "widen it"
+            )
+        if must_hold_start or not row.xreplace(group.start).is_real:
             raise ModelError(
                 f"the estimates start outside their set: {text(row)} <= 0 fails at {_listed(group.start, row)}",
                 "give initial= a value inside it" + ", or use ag.PrimalDual, which may start outside" * must_hold_start,
@@ -45,50 +41,11 @@ def check_set(rows: Sequence[sp.Expr], group: Group, must_hold_start: bool) -> N
         return
 
 
-def tight_rows(rows: Sequence[sp.Expr], group: Group) -> list[int]:
-    """Rows that no point of the set is strictly inside, such as the two halves of an equality."""
-    known = set(rows)
-    paired = [i for i, row in enumerate(rows) if -row in known]
-    fixed = fixed_rows(rows, group).items()
-    touching = {i: row for i, row in fixed if abs(row.xreplace(group.start)) <= _rounding(row, group)}
-    if len(touching.keys() - paired) < 2:
-        return paired
-    import scipy.optimize  # slow to import, and few sets get here
-
-    # Along some direction from the start, every row that is not tight falls, and so can fall by 1.
-    normals = _at_start(jacobian_of(cells_of(list(touching.values())), group.symbols), group)
-    normals /= np.maximum(np.abs(normals).max(axis=1, keepdims=True), 1e-300)
-    count, size = normals.shape
-    bounds = [(None, None)] * size + [(0, 1)] * count
-    falls = scipy.optimize.linprog(
-        [0] * size + [-1] * count, np.hstack([normals, np.eye(count)]), [0] * count, bounds=bounds
-    )
-    return sorted({*paired, *(i for i, fall in zip(touching, falls.x[size:], strict=True) if fall < 0.5)})
-
-
-def metric_of(chart: Chart, group: Group) -> Cells:
-    """What multiplies Γ⁻¹ in the chart's metric: a matrix or its diagonal."""
-    if chart.slope is not None:
-        return compact(jacobian_of(chart.slope, group.symbols))
-    return np.full(len(group.symbols), sp.S.One) if chart.metric is None else chart.metric
-
-
-def reach_at_start(chart: Chart, row: sp.Expr, group: Group) -> float:
-    """∇gᵀW∇g, for the mobility W. Where the start says nothing, the gradient and W count as of size 1."""
-    normal = _at_start(jacobian_of(cells_of([row]), group.symbols), group)[0]
-    if not is_affine(row, group.symbols) or not np.isfinite(normal).all():
-        normal = np.array([float(row.has(symbol)) for symbol in group.symbols])
-        normal /= np.linalg.norm(normal)
-    metric = _at_start(metric_of(chart, group), group)
-    diagonal = np.diag(metric) if metric.ndim == 2 else metric
-    normal = normal / np.sqrt(np.where(np.isfinite(diagonal) & (diagonal > 0), diagonal, 1))
-    gain = _at_start(chart.gain, group)
-    return float(normal @ (gain @ normal if gain.ndim == 2 else gain * normal)) or 1.0
-
-
 def check_metric(chart: Chart, rows: Sequence[sp.Expr], group: Group) -> None:
     """A potential must be strictly convex throughout the set. A natural metric must be definite at the start."""
-    metric = map_cells(lambda entry: entry.xreplace(group.tunables), metric_of(chart, group))
+    metric = map_cells(lambda entry: entry.xreplace(group.tunables), chart.bend(group.symbols))
+    if chart.slope is not None:
+        _require_rising(chart, rows, group)
     signals = [symbol for symbol in symbols_in(*metric.flat) if symbol not in group.start]
     if definiteness(metric, {}, chart.defined) is Positivity.DEFINITE and chart.slope is not None:
         return
@@ -116,14 +73,24 @@ def check_metric(chart: Chart, rows: Sequence[sp.Expr], group: Group) -> None:
         )
 
 
-def _rounding(row: sp.Expr, group: Group) -> float:
-    return _ROUNDING * sum(abs(complex(term.xreplace(group.start))) for term in sp.Add.make_args(row))
-
-
-def _at_start(cells: Cells, group: Group) -> Array:
-    """NaN where that depends on a signal, or is not a real number."""
-    values = map_cells(lambda cell: cell.xreplace({**group.start, **group.tunables}), cells)
-    return map_cells(lambda value: float(value) if value.is_number and value.is_real else np.nan, values).astype(float)
+def _require_rising(chart: Chart, rows: Sequence[sp.Expr], group: Group) -> None:
+    """A Hessian is blind to a gradient that jumps."""
+    assert chart.slope is not None
+    slope = [entry.xreplace(group.tunables) for entry in chart.slope]
+    if kinks := [step for entry in slope for step in jumps(entry)]:
+        raise ModelError(
+            f"the potential is not strictly convex and smooth: its gradient jumps where {text(kinks[0].args[0])} = 0",
+            "round the kink off, as ag.Hypentropy does for |x|",
+        )
+    if not may_jump(slope, group.symbols):
+        return
+    points = points_near(group.start)
+    usable = inside(list(fixed_rows(rows, group).values()), points)
+    places, values = (np.stack([evaluate(e, points)[usable] for e in each], 1) for each in (group.symbols, slope))
+    if (((places[:, None] - places) * (values[:, None] - values)).sum(axis=2) < -1e-9).any():
+        raise ModelError(
+            "the potential is not strictly convex: its gradient falls between two pieces", "join them smoothly"
+        )
 
 
 def _require_no_dent(rows: Sequence[sp.Expr], doubtful: Sequence[sp.Expr], group: Group) -> None:

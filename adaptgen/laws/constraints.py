@@ -61,14 +61,14 @@ class Barrier(Constraint):
             for value in values
         ]
 
-    def level(self, decays: list[Expr], now: Expr, earlier: Expr | None, curved: bool) -> Expr:
+    def level(self, decays: list[Expr], now: Expr, earlier: Expr | None) -> Expr:
         """The most that each row may be after this step, from its values now and, with inertia, a sample ago."""
         first, second = decays[0], decays[-1]
         level = first * now
         if earlier:
             level += second * minimum(now - first * earlier, ZERO)
-            # Past the middle of a curved set the slack cannot go on growing, but standing still is always safe.
-            level = maximum(level, now) if curved else level
+            # The slack is never made to grow. That would do work on the tuner, and in a curved set may be impossible.
+            level = maximum(level, now)
         return select(level < 0, level, ZERO)
 
     def describe(self, show: Show) -> str:

@@ -2,17 +2,15 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, fields
-from itertools import combinations
 from typing import Any
 
 import sympy as sp
 
-from adaptgen.algebra.convexity import jacobian_of
-from adaptgen.algebra.exact import exact, symbols_in
-from adaptgen.algebra.matrices import as_square
-from adaptgen.algebra.normal_form import normal_form
+from adaptgen.algebra.convexity import why_not_a_hessian
+from adaptgen.algebra.exact import exact
 from adaptgen.errors import ModelError
-from adaptgen.laws.admissible import check_metric, check_set, fixed_rows
+from adaptgen.laws.admissible import check_metric, check_set
+from adaptgen.laws.at_start import fixed_rows
 from adaptgen.laws.constraints import Barrier, Constraint, PrimalDual, Projection
 from adaptgen.laws.deadzone import Deadzone
 from adaptgen.laws.gain import Gain
@@ -95,7 +93,11 @@ class Law:
             check_metric(chart, rows if self.is_confined else [], group)
 
     def _check_combination(self, group: Group, chart: Chart, rows: list[sp.Expr]) -> None:
-        if self.tracking and chart.metric is not None and (reason := _not_a_hessian(chart, group)):
+        if (
+            self.tracking
+            and chart.metric is not None
+            and (reason := why_not_a_hessian(chart.metric, group.symbols, group.tunables))
+        ):
             raise ModelError(
                 f"a natural law on a tracking error is sound only if its metric is a Hessian, and this one {reason}; "
                 "it can feed energy into the loop without bound",
@@ -166,7 +168,13 @@ def read_law(objectives: tuple[Any, ...], when: Any, **slots: Any) -> Law:
         if shorthand and isinstance(value, int | float | sp.Expr) and not isinstance(value, bool):
             slots[name] = shorthand(value) if value != 0 else None
         elif value is not None and not isinstance(value, kinds):
-            shown = f"{type(value).__name__}(...)" if isinstance(value, Slot) else repr(value)
+            shown = (
+                f"{type(value).__name__}(...)"
+                if isinstance(value, Slot)
+                else "a list"
+                if isinstance(value, list | tuple) and value and isinstance(value[0], Slot)
+                else repr(value)
+            )
             raise ModelError(f"{name} is {shown}", f"write {name}={spelling}")
     if (
         isinstance(when, bool)
@@ -179,16 +187,3 @@ def read_law(objectives: tuple[Any, ...], when: Any, **slots: Any) -> Law:
             "compare, as in when=enable > 0; join conditions with & and |, and write equality as sp.Eq",
         )
     return Law(objectives, when=sp.true if when is None else exact(when), **slots)
-
-
-def _not_a_hessian(chart: Chart, group: Group) -> str:
-    assert chart.metric is not None
-    for symbol in symbols_in(*chart.metric.flat):
-        if symbol not in group.start and symbol not in group.tunables:
-            return f"changes with {symbol}"
-    slopes = [jacobian_of(row, group.symbols) for row in as_square(chart.metric)]
-    for slope in slopes:
-        for j, k in combinations(range(len(slope)), 2):
-            if slope[j, k] != slope[k, j] and not normal_form(slope[j, k] - slope[k, j]).is_zero:
-                return f"is not: its derivatives in {group.symbols[j]} and {group.symbols[k]} do not match"
-    return ""

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 import sympy as sp
 
-from adaptgen.algebra.calculus import switches
+from adaptgen.algebra.calculus import partial_derivative, switches
 from adaptgen.algebra.convexity import jacobian_of
 from adaptgen.algebra.exact import cells_of, map_cells, symbols_in
 from adaptgen.algebra.matrices import compact, inverse
@@ -101,6 +101,19 @@ def _inverted(value: sp.Expr, symbol: sp.Symbol, result: sp.Expr) -> sp.Expr | N
     if value.is_Add or value.is_Mul:
         constant, rest = value.as_independent(symbol, as_Add=value.is_Add)
         if rest.func is value.func:
-            return None
+            return _logistic(rest, symbol, result - constant) if value.is_Add else None
         return _inverted(rest, symbol, result - constant if value.is_Add else result / constant)
     return _inverted(value.args[0], symbol, _INVERSES[value.func](result)) if value.func in _INVERSES else None
+
+
+def _logistic(value: sp.Expr, symbol: sp.Symbol, result: sp.Expr) -> sp.Expr | None:
+    """The same for c·log(θ − a) − c·log(b − θ), which is the slope of an entropy between two bounds."""
+    terms = sorted((term.as_coeff_Mul() for term in value.args), key=lambda pair: -pair[0])
+    if len(terms) != 2 or terms[0][0] != -terms[1][0] or not all(isinstance(body, sp.log) for _, body in terms):
+        return None
+    above, below = (body.args[0] for _, body in terms)
+    rise, fall = (partial_derivative(side, symbol) for side in (above, below))
+    if not (rise.is_number and fall.is_number and rise > 0 > fall):
+        return None
+    start, stop = (-side.xreplace({symbol: sp.S.Zero}) / slope for side, slope in ((above, rise), (below, fall)))
+    return start + (stop - start) * (1 + sp.tanh((result / terms[0][0] + sp.log(-fall / rise)) / 2)) / 2

@@ -47,7 +47,9 @@ class Natural(Geometry):
         return Chart(gain, metric=compact(as_square(metric)) if metric.ndim == 2 else metric, defined=list(metric.flat))
 
     def describe(self, show: Show) -> str:
-        return f"natural law: the gradient is divided by the metric {listing(self.metric, show)}"
+        rows = ", ".join(listing(row, show) for row in self.metric[:3]) if self.metric.ndim == 2 else ""
+        shown = f"with the rows {rows}{', ...' * (len(self.metric) > 3)}" if rows else listing(self.metric, show)
+        return f"natural law: the estimates' rate is multiplied by the metric {shown}"
 
     def _is_numeric(self) -> bool:
         return all(entry.is_number for entry in self.metric.flat)

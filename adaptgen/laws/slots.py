@@ -7,7 +7,9 @@ from typing import Any
 import numpy as np
 import sympy as sp
 
+from adaptgen.algebra.convexity import jacobian_of
 from adaptgen.algebra.exact import Cells, read_cells
+from adaptgen.algebra.matrices import compact
 from adaptgen.algebra.text import text
 from adaptgen.errors import ModelError
 
@@ -97,6 +99,12 @@ class Chart:
     @property
     def is_constant(self) -> bool:
         return self.metric is None and self.slope is None
+
+    def bend(self, symbols: list[sp.Symbol]) -> Cells:
+        """What multiplies Γ⁻¹ in the metric: a matrix or its diagonal."""
+        if self.slope is not None:
+            return compact(jacobian_of(self.slope, symbols))
+        return np.full(len(symbols), sp.S.One) if self.metric is None else self.metric
 
 
 class Objective(Slot):

@@ -46,8 +46,8 @@ class Trial:
     """The quadratic model for a step of the point, given the constraints' multipliers."""
     slope: Expr = ONE
     """Of the point, in the unknown."""
-    exact_move: Callable[[View], Expr] | None = None
-    """The move that gives exactly this step of the point, where `slope` gives it only to first order."""
+    grain: Expr = ZERO
+    """What rounding in the dual state does to the point, in units of the machine epsilon."""
 
 
 def newton(
@@ -60,8 +60,10 @@ def newton(
         start, started = builder.let("start", point), builder.whole("started", ZERO)
         move, shorten = builder.let("move", ZERO, shape), builder.let("shorten", ONE)
         radius, noise = builder.let("radius", Number(_UNLIMITED)), builder.let("noise", ZERO)
+        limited = builder.whole("limited", ZERO)
         slope_before = builder.let("slope_before", ZERO, shape)
         prices, bends, allowance = (builder.let(n, ZERO, (max(rows, 1),)) for n in ("prices", "bends", "allowance"))
+        swing, excess_before = (builder.let(name, ZERO, prices.shape) for name in ("swing", "excess_before"))
         with builder.repeat("iteration", ITERATIONS):
             tried = builder.let("tried", change + move)
             with builder.nested() as evaluation:
@@ -73,14 +75,20 @@ def newton(
             residual = builder.stored("imbalance", trial.residual, shape)
             slope = builder.stored("slope", residual + (reading.columns @ prices if reading else ZERO))
             moved = builder.let("moved", trial.point - point)
-            resolution = builder.epsilon * _ROUNDINGS * (largest(abs(trial.point)) + noise)
-            small = builder.whole(
-                "small", largest(abs(moved)) <= largest(abs(trial.point - start)) * _TOLERANCE + resolution
-            )
+            travelled = builder.let("travelled", abs(trial.point - start))
+            floor = builder.let("floor", noise + largest(travelled))
+            resolution = builder.epsilon * _ROUNDINGS * (abs(trial.point) + trial.grain + floor)
+            small = builder.whole("small", all_of(abs(moved) <= travelled * _TOLERANCE + resolution))
+            settled: list[Expr] = [small, started, *([inside] if region else [])]
+            if trial.slope != ONE:
+                # Near zero a mirror map can hide a long way to go in a short move.
+                steady = builder.whole("steady", all_of(abs(trial.point) <= abs(point) * 2 + builder.tiny))
+                settled += [steady, ~limited]
             tests = [slope @ moved - abs(slope_before @ moved) * 0.5 <= 0]
             if region and reading:
                 excess = builder.let("excess", reading.values - region.limit(reading.margin))
                 tests.append(select(prices > 0, abs(excess), excess) <= allowance)
+                tests.append(swing * (excess + swing * 0.5) >= 0)
             finite = [Apply("isfinite", value) for value in (trial.point, slope, *trial.defined)]
             accepted = builder.whole("accepted", all_of(*finite, Apply("or", small, ~started, all_of(*tests))))
             with builder.when(~accepted):
@@ -91,7 +99,7 @@ def newton(
                 builder.assign(point, trial.point)
                 if region and reading:
                     builder.assign(inside, region.holds(reading))
-                with builder.when(all_of(small, started, *([inside] if region else []))):
+                with builder.when(all_of(*settled)):
                     builder.assign(converged, ONE)
                     builder.emit(Break())
                 builder.assign(started, ONE)
@@ -112,13 +120,16 @@ def newton(
                     # How far a row may stray from its linear model: by the size of the point, in its own units.
                     size = builder.let("sizes", largest(abs(point)) + Number(1), shape)
                     builder.assign(allowance, abs(excess) + size @ abs(reading.columns))
+                    # One that has swung across its boundary must swing less the next time.
+                    least = Apply("square", excess_before * 0.2) + Apply("square", reading.margin * _ROUNDINGS**2)
+                    swung = excess * excess_before < -least
+                    builder.assign(swing, select(swung, select(prices > 0, excess, ZERO), ZERO))
+                    builder.assign(excess_before, excess)
                 builder.assign(slope_before, residual + (reading.columns @ prices if reading else ZERO))
                 builder.assign(move, step / trial.slope)
-                if region and region.bounded and trial.exact_move:
-                    builder.comment("An element that is held at a bound goes straight to it.")
-                    builder.assign(move, select(prices @ region.bounded > 0, trial.exact_move(step), move))
             length = builder.let("length", largest(abs(move)))
-            with builder.when(length > radius):
+            builder.assign(limited, length > radius)
+            with builder.when(limited):
                 builder.assign(move, builder.let("share", radius / length) * move)
     defining = (Assign(tried, change), *evaluation, Assign(point, trial.point))
     builder.emit(Solver(body, change, ZERO, defining, trial.residual))

@@ -67,8 +67,6 @@ class Region:
     """For each row 1, or 0 if it is half of an equality and so has no inside."""
     linear: bool
     fixed_normals: NDArray[np.float64] | None
-    bounded: View | None
-    """1 where a row is a bound on one element alone."""
     keep: Callable[[str, tuple[int, ...], str], View]
     """Gives memory that lasts from sample to sample, by its name, shape and purpose. It is changed in place."""
 
@@ -124,6 +122,7 @@ class Region:
             # Far away, its own margin could be wider than the set.
             margin = builder.let("aim", self.at_start().margin)
             caution = builder.let("caution", builder.epsilon * _CAUTION)
+            residue = builder.let("residue", builder.epsilon * abs(reading.values))
             margins_on, misses = builder.let("margins_on", ONE), builder.let("misses", ZERO)
             with builder.repeat("attempt", _ATTEMPTS):
                 room = builder.let("room", self.limit(margins_on * margin) - reading.values)
@@ -134,7 +133,7 @@ class Region:
                     if prices:
                         builder.assign(prices, correction.prices, accumulate=True)
                     again = self.read(point)
-                    thin = all_of(misses > 1, again.values <= self.limit(ZERO) + again.margin * 0.5)
+                    thin = all_of(misses > 1, again.values <= self.limit(ZERO) + again.margin * 0.5 + residue)
                     with builder.when(Apply("or", self.holds(again), thin)):
                         builder.assign(inside, ONE)
                         builder.emit(Break())

@@ -15,7 +15,6 @@ from adaptgen.design.design import Design
 from adaptgen.design.elementwise import own
 from adaptgen.design.speed_gradient import Derivation
 from adaptgen.design.updates import Update
-from adaptgen.laws.admissible import metric_of
 from adaptgen.model.declarations import Declaration, Role
 from adaptgen.program.names import Namespace, identifier
 
@@ -23,7 +22,7 @@ from adaptgen.program.names import Namespace, identifier
 _VALUE = ("{}", "{}")
 _RATE = ("d({})/dt", r"\frac{{d}}{{dt}}\,{}")
 _DUAL = ("d(dual({}))/dt", r"\frac{{d}}{{dt}}\,\nabla\psi\left({}\right)")
-_METRIC = ("metric * d({})/dt", r"M\,\frac{{d}}{{dt}}\,{}")
+_METRIC = ("(metric * rate)({})", r"M\,\frac{{d}}{{dt}}\,{}")
 _ACCELERATION = ("(mass * d/dt + damping) d({})/dt", r"\left(m\frac{{d}}{{dt}} + d\right)\frac{{d}}{{dt}}\,{}")
 _GRADIENT = ("g({})", r"g\left({}\right)")
 
@@ -57,7 +56,7 @@ class DerivationText:
         for update in self.design.controller.updates:
             symbols, group = update.adaptation.symbols, update.adaptation.group
             moves = cells_of(list(_rates(update).values()))
-            metric = metric_of(update.adaptation.chart if update.momentum else update.chart, group)
+            metric = (update.adaptation.chart if update.momentum else update.chart).bend(symbols)
             if metric.ndim == 2:
                 moves = cells_of(list(sp.Matrix(metric).LUsolve(sp.Matrix(moves))))
             else:

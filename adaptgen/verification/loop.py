@@ -25,6 +25,7 @@ class Loop:
             for scope in (Scope.INTERNAL, Scope.ESTIMATE)
         )
         self.constants = {*subject.unknowns, *subject.tunables}
+        self.constant_ranges = {symbol: ends for symbol, ends in subject.ranges.items() if symbol in self.constants}
         self.coordinates = error_coordinates(dict(errors), list(subject.plant), self.internals)
         self.errors = self.coordinates.errors
         self.at_rest = dict.fromkeys(self.errors, sp.S.Zero)

@@ -5,11 +5,11 @@ from collections.abc import Iterator
 import numpy as np
 import sympy as sp
 
-from adaptgen.algebra.convexity import bounds_of, gradient_of, is_convex, is_root, jacobian_of
-from adaptgen.algebra.exact import nodes, symbols_in
+from adaptgen.algebra.convexity import bounds_of, domain_rows, excess, gradient_of, is_convex, jacobian_of
+from adaptgen.algebra.exact import symbols_in
 from adaptgen.algebra.matrices import compact
 from adaptgen.algebra.probing import least_curvature, points_near
-from adaptgen.algebra.signs import Positivity, positivity, sign_of
+from adaptgen.algebra.signs import positivity, sign_of
 from adaptgen.algebra.text import text
 from adaptgen.claims import Multipliers, Storage
 from adaptgen.verification.definiteness import listed
@@ -17,12 +17,11 @@ from adaptgen.verification.loop import Loop, Values
 from adaptgen.verification.sampling import named
 from adaptgen.verification.verdicts import Claim, Verdict
 
-_ROUNDING = 1e-12
-
 
 def set_claims(loop: Loop, group: Storage, ideal: Values | None, unique: bool) -> Iterator[Claim]:
     """`ideal` is None without a Lyapunov function. `unique` says that no other values would serve."""
-    if ideal is not None and (domain := _domain(group)):
+    domain = domain_rows([*group.defined, *([] if group.slope is None else group.slope)], group.symbols)
+    if ideal is not None and domain:
         yield _holds_ideal(loop, group, "domain", domain, ideal, unique)
     if not group.rows:
         return
@@ -31,23 +30,19 @@ def set_claims(loop: Loop, group: Storage, ideal: Values | None, unique: bool) -
     yield _multipliers(loop, group, group.multipliers) if group.multipliers else _start(group, rows)
     if ideal is not None:
         yield _holds_ideal(loop, group, "set", rows, ideal, unique)
+    errors = symbols_in(*loop.coordinates.definitions.values(), *(each.function for each in loop.subject.arguments))
+    if ideal is not None and not group.multipliers and not set(errors).isdisjoint(group.symbols):
+        detail = (
+            "Q holds these estimates, so the feedback cancels the set's part in their rate too; "
+            "it does if it has their rate as m.d(estimate), and not if it has their law written out"
+        )
+        yield Claim("reaction", Verdict.ASSUMED, detail)
     if ideal is not None and group.has_barrier:
         detail = (
             "the barrier acts only on estimates that are nearer the boundary than the ideal values; while it slows "
             "others V can rise, until the error is small enough for the law to ask less than rate * slack"
         )
         yield Claim("barrier", Verdict.ASSUMED, detail)
-
-
-def _domain(group: Storage) -> list[sp.Expr]:
-    """Rows that hold wherever the potential is defined. Its divergence from any other point is not."""
-    rows = []
-    for node in nodes(*group.defined, *([] if group.slope is None else group.slope)):
-        if isinstance(node, sp.log) or is_root(node):
-            rows.append(-node.args[0])
-        elif isinstance(node, sp.atanh | sp.asin | sp.acos):
-            rows += [node.args[0] - 1, -node.args[0] - 1]
-    return [row for row in dict.fromkeys(rows) if row.has(*group.symbols) and not row.is_nonpositive]
 
 
 def _convex(group: Storage, rows: list[sp.Expr]) -> Claim:
@@ -67,11 +62,11 @@ def _convex(group: Storage, rows: list[sp.Expr]) -> Claim:
 
 
 def _start(group: Storage, rows: list[sp.Expr]) -> Claim:
-    name, values = "feasible_start", [row.xreplace(group.start) for row in rows]
-    if not all(value.is_number for value in values):
+    name, sides = "feasible_start", [excess(row, group.start) for row in rows]
+    if None in sides:
         return Claim(name, Verdict.ASSUMED, "the set moves with the signals, and is never empty")
-    for row, value in zip(rows, values, strict=True):
-        if not value <= _ROUNDING * sum(abs(term.xreplace(group.start)) for term in sp.Add.make_args(row)):
+    for row, side in zip(rows, sides, strict=True):
+        if side == 1:
             return Claim(name, Verdict.REFUTED, f"{text(row)} <= 0 fails at the start", named(dict(group.start)))
     return Claim(name, Verdict.PROVED, "the estimates start in the set, and the step keeps only those that are in it")
 
@@ -97,18 +92,22 @@ def _holds_ideal(loop: Loop, group: Storage, place: str, rows: list[sp.Expr], id
     statement = f"the ideal values lie in {where}"
     statement += ", so keeping to it cannot raise V" * (place == "set" and not group.has_barrier)
     weights = [symbol for each in group.estimates if each.variable.bank for symbol in each.symbols.flat]
-    values = [row.xreplace(ideal).xreplace(subject.tunables) for row in rows if not row.has(*weights)]
-    open_rows = [value for value in values if positivity(-value, (), subject.ranges) < Positivity.SEMIDEFINITE]
-    true = {symbol: subject.nominal[symbol] for symbol in symbols_in(*open_rows) if symbol in subject.nominal}
-    numbers = [value.xreplace(true) for value in open_rows]
-    if any(number.is_number and number > _ROUNDING for number in numbers):
+    own = [row.xreplace(subject.tunables) for row in rows if not row.has(*weights)]
+    values = {row: row.xreplace(ideal).xreplace(subject.tunables) for row in own}
+    unproved = {
+        r: v for r, v in values.items() if v.has(sp.I, sp.zoo, sp.nan) or not positivity(-v, (), loop.constant_ranges)
+    }
+    true = {symbol: subject.nominal[symbol] for symbol in symbols_in(*unproved.values()) if symbol in subject.nominal}
+    sides = [excess(row, {s: value.xreplace(subject.nominal) for s, value in ideal.items()}) for row in unproved]
+    if 1 in sides:
         at = {s: ideal[s].xreplace(subject.nominal) for s in group.symbols if s not in weights}
         detail = f"the ideal values {listed(at)} are outside {where}, so the error need not vanish"
         if unique:
             return Claim(name, Verdict.REFUTED, detail, named(true | {s: v for s, v in at.items() if v.is_number}))
         return Claim(name, Verdict.UNDECIDED, f"{detail}; if others would serve, declare them with of=")
-    if weights or not all(number.is_number for number in numbers):
+    if weights or None in sides:
         return Claim(name, Verdict.ASSUMED, statement)
-    if true:
-        return Claim(name, Verdict.SAMPLED, f"{statement}, at {listed(true)}; declare ranges inside it to prove more")
+    if unproved:
+        where = f"at {listed(true)}; declare ranges inside it to prove more" if true else "to rounding"
+        return Claim(name, Verdict.SAMPLED, f"{statement}, {where}")
     return Claim(name, Verdict.PROVED, statement)

@@ -5,8 +5,16 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 import sympy as sp
 
-from adaptgen.algebra.calculus import partial_derivative
-from adaptgen.algebra.convexity import bounds_of, definiteness, gradient_of, is_convex, jacobian_of
+from adaptgen.algebra.calculus import may_jump, partial_derivative
+from adaptgen.algebra.convexity import (
+    bounds_of,
+    definiteness,
+    gradient_of,
+    is_bounded,
+    is_convex,
+    jacobian_of,
+    why_not_a_hessian,
+)
 from adaptgen.algebra.exact import Cells, cells_of, map_cells, symbols_in
 from adaptgen.algebra.matrices import as_square, compact
 from adaptgen.algebra.normal_form import normal_form
@@ -27,10 +35,16 @@ def slot_claims(loop: Loop, group: Storage, function: sp.Expr | None, ideal: Val
         yield _potential(loop, group, group.slope)
     if group.metric is not None:
         yield _metric(loop, group, group.metric, function is not None)
-    for name in dict.fromkeys(term.name for term in group.terms):
-        yield _convex(loop, group, name)
+    signals = [] if group.metric is None else symbols_in(*group.metric.flat)
+    if not {*group.symbols, *loop.subject.tunables}.issuperset(signals):
+        detail = "the metric moves slowly; one that swings with the signals can drive the estimates away"
+        yield Claim("steady_metric", Verdict.ASSUMED, detail)
+    if function is not None and group.inverse is None and (group.slope is not None or group.metric is not None):
+        yield _coercive(loop, group)
+    convex = [_convex(loop, group, name) for name in dict.fromkeys(term.name for term in group.terms)]
+    yield from convex
     if function is not None and any(term.name != "regularizer" for term in group.terms):
-        yield _consistent(loop, group, ideal)
+        yield _consistent(loop, group, ideal, all(claim.verdict is Verdict.PROVED for claim in convex))
     if group.leak:
         yield _leakage(loop, group.leak.strength, function is not None)
     if group.deadzone:
@@ -41,6 +55,7 @@ def slot_claims(loop: Loop, group: Storage, function: sp.Expr | None, ideal: Val
         rise = text(len(group.symbols) * group.temperature)
         detail = (
             f"the other claims are about the drift; on average the noise adds {rise} a second to the storage, "
+            "times any absorbed factor, "
             "and the estimates wander in any direction that no loss, leakage or set confines"
         )
         yield Claim("noise", Verdict.ASSUMED, detail)
@@ -57,7 +72,7 @@ def curvature_verdict(loop: Loop, group: Storage, matrix: Cells, least: Positivi
     """Is a symmetric matrix definite, or semidefinite, wherever the estimates can be?"""
     matrix, defined = _nominal(loop, matrix), list(_nominal(loop, group.defined))
     rows = [] if group.multipliers else list(_nominal(loop, group.rows))
-    if definiteness(matrix, {**loop.subject.ranges, **bounds_of(rows)}, defined) >= least:
+    if definiteness(matrix, {**loop.constant_ranges, **bounds_of(rows)}, defined) >= least:
         return Verdict.PROVED, ""
     found = least_curvature(matrix, points_near(group.start), rows, defined)
     count = int(np.isfinite(found).sum())
@@ -73,6 +88,8 @@ def _potential(loop: Loop, group: Storage, slope: Cells) -> Claim:
         if not all(normal_form(entry).is_zero for entry in (hessian - hessian.T)[hessian != hessian.T]):
             return Claim(name, Verdict.UNDECIDED, "the dual state is not shown to be the gradient of a potential")
         verdict, why = curvature_verdict(loop, group, compact(hessian), Positivity.DEFINITE)
+        if verdict is Verdict.PROVED and may_jump(slope, group.symbols):
+            verdict, why = Verdict.SAMPLED, ", provided that its pieces join smoothly"
         return Claim(name, verdict, statement + why)
     z = Auxiliary("z", real=True)
     triples = zip(group.symbols, slope, group.inverse, strict=True)
@@ -100,12 +117,24 @@ def _metric(loop: Loop, group: Storage, metric: Cells, tracking: bool) -> Claim:
     detail = "the metric is positive definite" + why + "; the step goes only where it is" * bool(why)
     if not tracking:
         return Claim("metric", verdict, detail)
-    slopes = (jacobian_of(row, group.symbols) for row in as_square(metric))
-    curls = (entry for slope in slopes for entry in (slope - slope.T)[slope != slope.T])
-    fixed = {*group.symbols, *loop.subject.tunables}.issuperset(symbols_in(*metric.flat))
-    if not (fixed and all(normal_form(curl).is_zero for curl in curls)):
+    if why_not_a_hessian(metric, group.symbols, loop.subject.tunables):
         return Claim("metric", Verdict.UNDECIDED, "the metric is not shown to be a Hessian, so there may be no storage")
     return Claim("metric", verdict, f"{detail}, and it is the Hessian of a potential")
+
+
+def _coercive(loop: Loop, group: Storage) -> Claim:
+    """A potential that flattens out stores only so much, and the estimates can then escape in finite time."""
+    name, statement = "bounded_estimates", "a bounded V means bounded estimates"
+    rows = [] if group.multipliers else list(_nominal(loop, group.rows))
+    if is_bounded(rows, group.symbols):
+        return Claim(name, Verdict.PROVED, f"{statement}, because the set is bounded")
+    metric = as_square(group.metric if group.metric is not None else jacobian_of(cells_of(group.slope), group.symbols))
+    less = compact(metric - as_square(np.full(len(metric), sp.Rational(1, 10**30))))
+    if curvature_verdict(loop, group, less, Positivity.SEMIDEFINITE)[0] is Verdict.PROVED:
+        return Claim(name, Verdict.PROVED, f"{statement}, because the metric is bounded below")
+    return Claim(
+        name, Verdict.UNDECIDED, "the metric may fade, and the estimates escape; add a quadratic or a bounded set"
+    )
 
 
 def _convex(loop: Loop, group: Storage, name: str) -> Claim:
@@ -116,7 +145,7 @@ def _convex(loop: Loop, group: Storage, name: str) -> Claim:
     if not all(_is_nonnegative(loop, term.weight) for term in terms):
         return Claim(f"convex_{name}", Verdict.UNDECIDED, f"a weight of the {name} is not shown to be positive")
     values = _nominal(loop, [term.value for term in terms])
-    if all(is_convex(value, group.symbols, loop.subject.ranges) for value in values):
+    if all(is_convex(value, group.symbols, loop.constant_ranges) for value in values):
         return Claim(f"convex_{name}", Verdict.PROVED, statement)
     hessian = compact(jacobian_of(gradient_of(sp.Add(*values), group.symbols), group.symbols))
     verdict, why = curvature_verdict(loop, group, hessian, Positivity.SEMIDEFINITE)
@@ -127,18 +156,18 @@ def _convex(loop: Loop, group: Storage, name: str) -> Claim:
     return Claim(f"convex_{name}", Verdict.SAMPLED, statement + (why or ", wherever it is smooth"))
 
 
-def _consistent(loop: Loop, group: Storage, ideal: Values) -> Claim:
+def _consistent(loop: Loop, group: Storage, ideal: Values, convex: bool) -> Claim:
     losses = (term for term in group.terms if term.name != "regularizer")
     slopes = (slope for term in losses for slope in gradient_of(term.value, group.symbols))
     statement = "the ideal values minimise the loss at every instant, so it can only lower V"
-    if all(loop.form(slope.xreplace(ideal), ideal).is_zero for slope in slopes):
+    if convex and all(loop.form(slope.xreplace(ideal), ideal).is_zero for slope in slopes):
         return Claim("consistent_loss", Verdict.PROVED, statement)
     return Claim("consistent_loss", Verdict.ASSUMED, f"{statement}; noise on its signals acts as a disturbance")
 
 
 def _is_nonnegative(loop: Loop, value: sp.Expr) -> bool:
     value = value.xreplace(loop.subject.tunables)
-    return bool(value.is_nonnegative) or positivity(value, (), loop.subject.ranges) >= Positivity.SEMIDEFINITE
+    return bool(value.is_nonnegative) or positivity(value, (), loop.constant_ranges) >= Positivity.SEMIDEFINITE
 
 
 def _leakage(loop: Loop, strength: sp.Expr, tracking: bool) -> Claim:
@@ -146,7 +175,7 @@ def _leakage(loop: Loop, strength: sp.Expr, tracking: bool) -> Claim:
         return Claim("leakage", Verdict.UNDECIDED, f"its strength {text(strength)} is not shown never to be negative")
     detail = f"its strength k = {text(strength)} is never negative, so it "
     detail += (
-        "adds at most k/2 (|ideal - center|^2 - |estimates - ideal|^2) to dV/dt: "
+        "adds at most k/2 (|ideal - center|^2 - |estimates - ideal|^2) to dV/dt, times any absorbed factor: "
         "the estimates stay bounded, and the error is left near zero instead of at it"
         if tracking
         else "only draws the estimates towards its center, which biases them"
@@ -177,8 +206,12 @@ def _deadzone(loop: Loop, group: Storage, zone: Deadzone, function: sp.Expr | No
     if len(paces) > 1 or inside != {0} or not rising:
         return Claim(name, Verdict.UNDECIDED, "the pace is not shown to be zero up to the width and positive beyond it")
     what = "the loss" if function is None else text(sp.Symbol("Q") / zone.factor)
-    detail = f"learning stops exactly while {what} <= {text(width)}"
-    detail += "" if function is None else "; V holds s(Q) in place of Q, s' being the pace, so Q ends no higher"
+    detail = f"the objectives and any leakage act only while {what} > {text(width)}"
+    if function is not None:
+        pulled = (
+            group.leak or group.multipliers or group.temperature or any(t.name == "regularizer" for t in group.terms)
+        )
+        detail += "; V holds s(Q) in place of Q, s' being the pace" + ", so Q ends no higher" * (not pulled)
     return Claim(name, Verdict.PROVED, detail)
 
 
@@ -192,11 +225,16 @@ def _inertia(loop: Loop, group: Storage, momentum: Momentum) -> Iterator[Claim]:
         yield Claim("inertia", Verdict.UNDECIDED, "the tuner's energy is not shown to fall")
         return
     detail = (
-        "the mass is positive definite and the damping never negative, so a fixed loss plus kinetic energy never rises"
+        "the mass is positive definite and the damping never negative, so kinetic energy plus "
+        "the fixed function whose gradient drives it never rises"
     )
     yield Claim("inertia", Verdict.PROVED, detail + "; the tuner starts at rest, as a barrier needs" * bool(group.rows))
     signals = symbols_in(*(part for term in group.terms for part in (term.value, term.weight)))
-    if not {*group.symbols, *loop.subject.tunables}.issuperset(signals):
+    weights = [*(term.weight for term in group.terms), *([group.leak.strength] if group.leak else [])]
+    varies = any(weight.has(*group.symbols) for weight in weights) or (
+        group.deadzone and (group.leak or len(group.terms) > 1)
+    )
+    if varies or not {*group.symbols, *loop.subject.tunables}.issuperset(signals):
         detail = (
             "the loss moves with the signals, which can pump the tuner; "
             "it cannot while mass * gain * curvature <= damping^2"

@@ -51,7 +51,8 @@ def descent_claim(loop: Loop, group: Storage) -> Claim:
     ideal_sums: dict[sp.Symbol, sp.Expr] = {}
     residual = loop.form(_storage_rate(loop, group, anywhere, ideal_sums), ideal_sums)
     if residual.is_zero:
-        alone = not (group.momentum or group.multipliers or group.leak or group.temperature)
+        plain = all(term.name != "regularizer" and not term.weight.has(*group.symbols) for term in group.terms)
+        alone = plain and not (group.momentum or group.multipliers or group.leak or group.temperature)
         detail = (
             "the law follows the exact gradient in its metric" + ", so with the signals held the loss falls" * alone
         )

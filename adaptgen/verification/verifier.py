@@ -11,6 +11,7 @@ from adaptgen.algebra.normal_form import TooLargeError
 from adaptgen.algebra.text import text
 from adaptgen.claims import Storage, Subject
 from adaptgen.program.cleanup import for_precision
+from adaptgen.verification.definiteness import listed
 from adaptgen.verification.execution import read_law
 from adaptgen.verification.loop import Loop, Values
 from adaptgen.verification.lyapunov import LyapunovCheck, attempt
@@ -52,8 +53,18 @@ def verify_subject(subject: Subject) -> Verification:
 
 def _slots(loop: Loop, group: Storage, function: sp.Expr | None, ideal: Values, unique: bool) -> Iterator[Claim]:
     try:
-        yield from slot_claims(loop, group, function, ideal)
-        yield from set_claims(loop, group, None if function is None else ideal, unique)
+        parts = [*group.rows, *group.defined, *(part for term in group.terms for part in (term.value, term.weight))]
+        parts += [*([group.leak.strength] if group.leak else []), *([group.deadzone.width] if group.deadzone else [])]
+        parts += [*group.momentum.mass.flat, *group.momentum.damping.flat] if group.momentum else []
+        tuned = {
+            symbol: loop.subject.tunables[symbol] for symbol in symbols_in(*parts) if symbol in loop.subject.tunables
+        }
+        for claim in (
+            *slot_claims(loop, group, function, ideal),
+            *set_claims(loop, group, None if function is None else ideal, unique),
+        ):
+            named = tuned and claim.verdict is not Verdict.ASSUMED
+            yield replace(claim, detail=f"{claim.detail} (at {listed(tuned)})") if named else claim
     except (TooLargeError, ZeroDivisionError):
         yield Claim("slots", Verdict.UNDECIDED, "the law's other terms are too large, or divide by zero, to be checked")
 
@@ -62,10 +73,14 @@ def _descent(loop: Loop, group: Storage) -> Iterator[Claim]:
     yield attempt("gain", lambda: gain_claim(loop, [group]))
     yield attempt("descent", lambda: descent_claim(loop, group))
     yield from _slots(loop, group, None, {}, False)
-    driven = symbols_in(*(loop.bindings.get(symbol, symbol) for symbol in symbols_in(*loop.subject.plant.values())))
-    summed = {symbol for total, value in loop.bindings.items() if total in driven for symbol in symbols_in(value)}
-    if not loop.subject.arguments and not {*driven, *summed}.isdisjoint(group.symbols):
-        detail = "these estimates act on the plant, and without a Lyapunov function nothing is shown about that loop"
+    # What the plant's rates depend on, through controls, learned functions and the controller's own states.
+    reached, pending = set(), symbols_in(*loop.subject.plant.values())
+    while pending:
+        if (symbol := pending.pop()) not in reached:
+            reached.add(symbol)
+            pending += symbols_in(*(table[symbol] for table in (loop.bindings, loop.law.rates) if symbol in table))
+    if not reached.isdisjoint(group.symbols):
+        detail = "these estimates act on the plant, and no Lyapunov function covers their part in that loop"
         yield Claim("closed_loop", Verdict.UNDECIDED, detail)
 
 
