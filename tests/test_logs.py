@@ -68,6 +68,13 @@ FORMS = {
     "other minus sign": CLEAN.replace("-", "−"),
     "padding": CLEAN + "\0" * 40,
     "units row": "Time,x,y\nms,V,V\n-250,1.5,4\n0,-2,5.5\n250,3.25,6\n",
+    "units above the header": "ms,V,V\nTime,x,y\n-250,1.5,4\n0,-2,5.5\n250,3.25,6\n",
+    "names on two lines": '"Time\n(ms)","x\n(V)",y\n-250,1.5,4\n0,-2,5.5\n250,3.25,6\n',
+    "units in cells": "t,x,y [V]\n0 sec,1.5,4 V\n0.25 sec,-2,5.5 V\n0.5 sec,3.25,6 V\n",
+    "a table of settings": "Gains\n1,2,3\n4,5,6\n7,8,9\n" + CLEAN,
+    "durations": timed("time", "0 days 00:00:00", "0 days 00:00:00.25", "0 days 00:00:00.5"),
+    "zone names": timed("time", *(f"20260304 10:00:00.{n} CET" for n in (0, 25, 5))),
+    "an empty second time": timed("t;time", ";0", ";0.25", ";0.5"),
     "time_ms": timed("time_ms", 1000, 1250, 1500),
     "micros": timed("micros", 0, 250000, 500000),
     "t[us]": timed("t[µs]", 0, 250000, 500000),
@@ -114,6 +121,7 @@ REFUSED = {
     "t;x;y\n0;1,234;2\n1;2,345;3\n": "csv:2: '1,234' in 'x' is ambiguous",
     "t;x;y\n0,5;1.234;2\n1,5;2.345;3\n": "csv:2: '1.234' in 'x' is ambiguous",
     't,x,y\n0,1,2\n1,"1,2\n2,1,2\n': "csv:3: a quote opens",
+    "t,x,y\n0,1,2\nt,y,x\n1,2,1\n": "csv:3: the header comes again",
     timed("t;time", "0;0", "1;2", "2;4"): "'t' and 'time' both look like time",
     timed("time", "03/04/2026 23:59", "04/04/2026 00:00", "04/04/2026 00:01"): "csv:3: .*day or the month",
     timed("time (ticks)", 0, 1, 2): "not a known unit of time",
@@ -155,7 +163,13 @@ def test_an_empty_cell_between_spaces_shifts_nothing(saved):
     assert read(saved("t x y z\n0 1 2 3\n1   2 3\n2 1 2 3\n3 1 2 3\n"))["t"] == [0, 2, 3]
 
 
+def test_a_row_of_totals_is_no_sample(saved):
+    assert read(saved("name,x,y\na,1,2\nb,3,4\nTotal,4,6\n,,\n")) == {"x": [1, 3], "y": [2, 4]}
+    assert read(saved("name,x,y\na,1,2\nb,3,4\nTotal,,\n")) == {"x": [1, 3], "y": [2, 4]}
+
+
 def test_other_cells_settle_a_decimal_mark(saved):
+    assert read(saved("t;x;y\n1,000;0,5;1\nERR;1;1\n1,250;1;1\n"))["t"] == [0, 0.25]
     assert read(saved("t;x;y\n0,5;1,234;1.234,5\n1;2;2.000\n")) == {"t": [0, 0.5], "x": [1.234, 2], "y": [1234.5, 2000]}
 
 

@@ -37,6 +37,7 @@ class Clock:
         elif self.stamped:
             whole = self.stamps.nanoseconds(self._joined(block), block.lines)
         else:
+            self.numerals.decimal = block.decimal
             return self._numbers(cells, block.lines)
         return whole, np.where(whole == MISSING, np.nan, 0.0)
 
@@ -150,12 +151,12 @@ class Timeline:
         return seconds
 
     def _compare(self, rival: Clock, block: Block, keep: NDArray[np.bool_], seconds: Floats) -> None:
-        whole, fraction = (part[keep] for part in rival.read(block))
-        both = np.isfinite(fraction)
+        whole, fraction = rival.read(block)
+        both = keep & np.isfinite(fraction)
         if not both.any():
             return
-        lines = block.lines[keep][both]
-        gap = rival.seconds(whole[both], fraction[both], lines) - seconds[both]
+        lines = block.lines[both]
+        gap = rival.seconds(whole[both], fraction[both], lines) - seconds[both[keep]]
         gap -= self.offsets.setdefault(rival.name, gap[0])
         step = np.median(np.abs(np.diff(seconds))) if len(seconds) > 1 else abs(seconds[0] - self.last)
         if (wrong := np.flatnonzero(np.abs(gap) > step / 100)).size:

@@ -55,7 +55,8 @@ def split(line: str, separator: str) -> list[str]:
 
 @lru_cache(maxsize=1 << 14)
 def _is_value(cell: str) -> bool:
-    return bool(readings(cell)) or is_stamp(cell)
+    number, _, unit = cell.rpartition(" ")
+    return bool(readings(cell) or (readings(number) and is_unit(unit))) or is_stamp(cell)
 
 
 def _width(cells: list[str]) -> int:
@@ -91,21 +92,32 @@ def _layout(lines: list[str], separator: str, wanted: set[str], joins_stamps: bo
 
     # A lone row of numbers may be one of the logger's settings, so the data begin with three together.
     order = list(rows)
-    runs = (at for n, at in enumerate(order) if all(is_data(rows[each]) for each in order[n : n + 3]))
-    body = next(runs, order[-1] + 1)
+    data = [is_data(rows[at]) for at in order]
+    # A table of settings may stand above a header that names what is wanted.
+    named = (at for at, plain in zip(order, data, strict=True) if not plain and _hits(rows[at], wanted) > 1)
+    first = next(named, 0)
+    if any(_hits(_names(lines[at], separator, width, True), wanted) > 1 for at in marked if at < first):
+        first = 0
+    body = next((at for n, at in enumerate(order) if at >= first and all(data[n : n + 3])), order[-1] + 1)
+    above_data = {at for at, plain in zip(order, data[1:], strict=False) if plain}
     candidates = []
     for at in (at for at in filled if at < body and (at in marked or not is_data(rows[at]))):
         names = _names(lines[at], separator, width, at in marked)
-        hits = len({stem_and_unit(name)[0] for name in names if _is_wanted(name, wanted)})
+        hits = _hits(names, wanted)
         fits = _width(names) == width or len(names) == usual
         wordy = not any(map(_is_value, names))
         if hits or (wordy and (fits or (at not in marked and separator != SPACES and _width(names) > 1))):
-            candidates.append(((hits, wordy, fits, not all(is_unit(name) for name in names if name)), at, names))
+            rank = (hits, wordy, fits, not all(is_unit(name) for name in names if name))
+            # Among equals, the first with data right below it, or else the last.
+            candidates.append((rank, len(lines) * 2 - at if hits and at in above_data else at, at, names))
 
     units: dict[int, str] = {}
     if candidates:
-        (hits, _, fits, _), _, names = max(candidates)
-        start = 1 + next(at for _, at, same in candidates if same == names)
+        (hits, _, fits, _), _, _, names = max(candidates)
+        start = 1 + next(at for _, _, at, same in candidates if same == names)
+        above = rows.get(start - 2, [])
+        if len(above) == len(names) > 1 and all(map(is_unit, filter(None, above))):
+            units = {column: cell for column, cell in enumerate(above) if cell.strip("-=:")}
         for at in (at for at in filled if start <= at < body):
             cells = split(re.sub("^" + COMMENT, "", lines[at]), separator)
             if any(_is_value(cell) and cell != "1" for cell in cells) or not any(map(is_unit, cells)):
@@ -125,9 +137,10 @@ def _layout(lines: list[str], separator: str, wanted: set[str], joins_stamps: bo
     return Layout(separator, names, units, start, sample, comments, joins_stamps, merit)
 
 
-def _is_wanted(name: str, wanted: set[str]) -> bool:
-    stem = stem_and_unit(name)[0]
-    return stem in wanted or (entry(stem) or [None])[0] in wanted or time_unit(name) is not None
+def _hits(names: list[str], wanted: set[str]) -> int:
+    """How many of the names are of signals or of time."""
+    stems = {stem_and_unit(name)[0] for name in names if not _is_value(name)}
+    return sum(stem in wanted or (entry(stem) or [""])[0] in wanted or time_unit(stem) is not None for stem in stems)
 
 
 def _names(line: str, separator: str, width: int, marked: bool) -> list[str]:

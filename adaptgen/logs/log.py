@@ -73,10 +73,11 @@ class Log:
         if not self.skipped_rows:
             return table.error("there is no usable row: the log has no data rows", "check that it was saved whole")
         if barren:
-            cause = f"{table.listed(barren)} never holds a number; its first cell is {table.first_cell(barren[0])!r}"
+            cause = f"{table.name(barren[0])!r} never holds a number; its first cell is {table.first_cell(barren[0])!r}"
         else:
             columns = table.listed([time.column for time in self._times[:1]] + used)
             cause = f"each of the {self.skipped_rows:,} rows has an empty or unreadable cell in one of {columns}"
+            cause += f"; the first time is {table.first_cell(self._times[0].column)!r}" if self._times else ""
         return table.error(f"there is no usable row: {cause}", "check the columns, or choose others with --map")
 
 

@@ -180,6 +180,7 @@ class Matcher:
         else:
             found = [column for column in free if time_unit(table.names[column]) is not None]
             found = [column for column in found if not self._is_other_quantity(column, len(found) > 1)]
+            found = [column for column in found if table.first_cell(column)] or found
             found = found or [column for column in dates if ":" in table.first_cell(column)]
         date = dates[0] if len(dates) == 1 and dates[0] not in found else None
         return [TimeColumn(column, given or self._unit(column), date) for column in found]

@@ -53,7 +53,7 @@ def stem_and_unit(name: str) -> tuple[str, str]:
     name = folded(name)
     for suffix in _SUFFIXES if len(name) < 200 else ():
         if found := suffix.fullmatch(name):
-            return found[1], "".join(filter(None, found.groups()[1:])).strip()
+            return found[1], "".join(filter(None, found.groups()[1:])).strip(". ")
     return name, ""
 
 
@@ -67,11 +67,14 @@ def entry(name: str) -> tuple[str, tuple[int, ...]] | None:
 
 
 def bare_unit(cell: str) -> str:
-    return folded(cell).strip("()[]{}<> ").removeprefix("in ")
+    return folded(cell).removeprefix("unit:").strip("()[]{}<>. ").removeprefix("in ")
 
 
 def is_unit(cell: str) -> bool:
-    return bool(re.fullmatch(r"[(\[].*[)\]]|[-=:]+|units?:?", folded(cell)) or re.fullmatch(_UNIT, bare_unit(cell)))
+    return bool(
+        re.fullmatch(r"[(\[].*[)\]]|[-=:]+|units?:?|ticks|counts|samples", folded(cell))
+        or re.fullmatch(_UNIT, bare_unit(cell))
+    )
 
 
 def time_unit(name: str) -> str | None:

@@ -7,6 +7,7 @@ from collections.abc import Iterable
 
 import numpy as np
 
+from adaptgen.logs.names import bare_unit, folded, stem_and_unit
 from adaptgen.logs.table import Cells, Floats, Integers, Table
 
 _PLAIN = re.compile(r"[-+]?(?:\d+\.?\d*|\.\d+)(?:e[-+]?\d+)?")
@@ -81,7 +82,8 @@ class Numerals:
         return np.array(values, np.float64)
 
     def _spelled(self, column: int, cell: str, line: int) -> float:
-        found = readings(cell)
+        unit = bare_unit(self.table.units.get(column, "")) or stem_and_unit(self.table.names[column])[1]
+        found = readings(cell) or readings(folded(cell).removesuffix(unit))
         if len(set(found.values())) < 2:
             return float(next(iter(found.values()), "nan"))
         if mark := self.marks[column] or (self.decimal if self.decimal in cell else None):

@@ -4,20 +4,24 @@ import re
 import warnings
 from collections.abc import Callable, Iterator
 from datetime import date
+from fractions import Fraction
 
 import numpy as np
 
+from adaptgen.logs.names import SECONDS
 from adaptgen.logs.table import Cells, Integers, Table
 
 DAY = 86_400 * 10**9
 MISSING = np.iinfo(np.int64).min  # numpy's NaT
 
 _CLOCK = re.compile(
-    r"(?<![\d:])(\d{1,6}):([0-5]?\d)(?::([0-5]?\d|60))?(?:[.,:](\d+))?\s*(?:([ap])\.?m\.?)?"
-    r"\s*(?:z|utc|gmt)?(?:([-+])(\d\d):?(\d\d)?)?(?![\d:])",
+    r"(?<![\d:])(\d{1,5}):([0-5]?\d)(?::([0-5]?\d|60))?(?:[.,:](\d+))?\s*(?:([ap])\.?m\.?)?"
+    r"\s*(?:z|utc|gmt|[a-z]{1,2}[esd]t)?(?:([-+])(\d\d):?(\d\d)?)?(?![\d:])",
     re.IGNORECASE,
 )
 _DATE = re.compile(r"(\d{1,4})([-/.]) ?(\d\d?)\2 ?(\d{1,4})")
+_DURATION = re.compile(rf"\s*(-?\d{{1,9}}(?:\.\d{{1,20}})?) ?({'|'.join(SECONDS)})\s*")  # as MATLAB writes: 0.5 sec
+_DAYS = re.compile(r"(\d{1,4}) days?")
 _MONTH = re.compile(r"\b(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\b", re.IGNORECASE)
 _ISO = re.compile(r"\s*\d{4}-\d\d-\d\d[T ]\d\d:\d\d(?::\d\d(?:\.\d+)?)?(?:Z|[-+]\d\d:?\d\d)?|\d{8}T\d{6}\S*")
 
@@ -27,7 +31,7 @@ def is_stamp(cell: str) -> bool:
     if len(cell) > 60:
         return False
     day, clock = _split(cell)
-    if _DATE.fullmatch(day) or _ISO.fullmatch(cell):
+    if _DATE.fullmatch(day) or _DAYS.fullmatch(day) or _ISO.fullmatch(cell):
         return True
     return bool(_MONTH.search(day) and len(re.findall(r"\d+", day)) == 2) if day else clock is not None
 
@@ -36,8 +40,12 @@ def _split(cell: str) -> tuple[str, int | None]:
     """The text of the date, and the nanoseconds into that day."""
     found = _CLOCK.search(cell)
     if not found:
+        if (span := _DURATION.fullmatch(cell)) and abs(length := Fraction(span[1]) * SECONDS[span[2]]) < 1e8:
+            return "", round(length * 10**9)
         return cell.strip(), None
     day = (cell[: found.start()].removesuffix("T") + cell[found.end() :]).strip(" ,_-[]")
+    if len(day) == 8 and day.isdecimal():
+        day = f"{day[:4]}-{day[4:6]}-{day[6:]}"
     first, second, third, fraction, half, sign, zone_hours, zone_minutes = found.groups()
     hours, minutes, seconds = int(first), int(second), int(third or 0)
     if fraction and not third:  # a spreadsheet's mm:ss.0
@@ -64,8 +72,8 @@ def _day(text: str, order: str) -> int | None:
             when = date(year + 2000 * (year < 100), month, day)
         elif _MONTH.search(text):
             with warnings.catch_warnings(action="ignore"):
-                when = pd.Timestamp(re.sub(r"\b[A-Z]{1,3}[SD]?T$", "", text) if ":" not in text else "").date()
-        elif found := re.fullmatch(r"(\d{1,4}) days?", text):
+                when = pd.Timestamp(text).date()
+        elif found := _DAYS.fullmatch(text):
             return int(found[1])
         else:
             return None
@@ -111,12 +119,12 @@ class Stamps:
             if text not in days:
                 days[text] = self._days(text, int(lines[row]))
             if (day := days[text]) is not None:
-                result[row] = day * DAY + (clock or 0) % (2 * DAY) - 2 * DAY * ((clock or 0) < 0)
+                result[row] = day * DAY + (clock or 0)
         return result
 
     def _unwrapped(self, clock: int, cell: str) -> int:
         """A clock without a date starts again at midnight, and mm:ss.0 on the hour."""
-        if self.previous is not None and clock < self.previous:
+        if self.previous is not None and clock < self.previous and ":" in cell:
             period = DAY if cell.count(":") > 1 or not re.search("[.,]", cell) else DAY // 24
             if self.previous < period and self.previous - clock > period * 23 // 24:
                 self.turns += period

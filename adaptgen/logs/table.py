@@ -28,6 +28,7 @@ class Block:
     numbers: dict[int, Floats]
     times: dict[int, Cells]
     """As the log has them: numbers, text, datetime64 or timedelta64."""
+    decimal: str = "."
 
 
 class Table(ABC):

@@ -17,6 +17,8 @@ from adaptgen.logs.table import COLUMNS, LINE_LENGTH, LINES_ABOVE_DATA, Block, C
 _BLOCK = 1 << 21  # characters
 _ENCODINGS = ["utf_8", "utf_16", "cp1252"]
 _COMMENT_LINE = re.compile(rf"\n{COMMENT}[^\n]*")
+_OPEN_QUOTE = re.compile(r'(?:^|[,;\t])"[^"]*$')
+_TOTAL = re.compile(r"\W*(?:grand )?(?:totals?|sum)\b", re.IGNORECASE)
 _SPARE = 2  # columns read past the header's last, to notice rows that are too long
 _FORMATS = "save it as CSV in UTF-8, or as .npz or .mat"
 
@@ -86,6 +88,12 @@ class TextTable(Table):
                 self._require_short_lines(line, len(lines) + 1)
                 lines.append(_cleaned(line).rstrip("\n"))
                 size += len(line)
+        # A quoted cell may span lines, as a name above its unit does. Its row moves to the last of them.
+        for at, line in enumerate(lines):
+            if line.count('"') % 2 and _OPEN_QUOTE.search(line) and not re.match(COMMENT, line):
+                end = next((end for end in range(at + 1, min(at + 9, len(lines))) if '"' in lines[end]), at)
+                if end > at and re.match(r'[^"]*"(?:[,;\t]|$)', lines[end]):
+                    lines[at : end + 1] = [""] * (end - at) + [" ".join(lines[at : end + 1])]
         return lines
 
     def _require_short_lines(self, text: str, line: int) -> None:
@@ -198,14 +206,23 @@ class TextTable(Table):
         long = np.any([pd.notna(parsed[column]) for column in range(width, width + _SPARE)], axis=0)
         # Between spaces, an empty cell leaves no trace, and the cells after it move left.
         short = pd.isna(parsed[width - 1]) if separator == SPACES else np.zeros_like(long)
-        empty = np.all([pd.isna(parsed[column]) for column in (*numbers, *times)], axis=0) | np.zeros_like(long)
+        empty = np.ones_like(long)
+        for missing in map(pd.isna, values.values() or (parsed[column] for column in times)):
+            empty &= missing
+        total = np.zeros_like(long)
+        filled = text.rstrip("\n,;\t ")
+        if _TOTAL.match(filled, filled.rfind("\n") + 1) and not _TOTAL.match(self.first_cell(0)):
+            total = lines == line + filled.count("\n")
         keep = np.ones(len(lines), bool)
-        suspects = np.flatnonzero(long | short | empty).tolist()
+        suspects = np.flatnonzero(long | short | empty | total).tolist()
         source = text.split("\n") if suspects else []
         for row in suspects:
             cells = split(source[lines[row] - line], separator)
             if not any(cells):
                 keep[row] = False
+            elif empty[row] and cells[:width] != self.names and set(cells) >= set(self.names) > {self.names[0]}:
+                cause = "the header comes again, with the columns in another order"
+                raise self.error(cause, "split the log here", int(lines[row]))
             elif long[row] and any(np.isfinite(column[row]) for column in values.values()):
                 hint = "; decimal commas need semicolons or tabs between the cells" if separator == "," else ""
                 raise self.error(
@@ -213,12 +230,13 @@ class TextTable(Table):
                     f"name every column, and put quotes around text that holds the separator{hint}",
                     int(lines[row]),
                 )
-            elif short[row] and len(cells) < width:
+            elif total[row] or (short[row] and len(cells) < width):
                 for column in numbers:
                     values[column] = np.require(values[column], requirements="W")
                     values[column][row] = np.nan
         rows = slice(None) if keep.all() else keep
-        return Block(lines[rows], {at: values[at][rows] for at in numbers}, {at: parsed[at][rows] for at in times})
+        stamps = {column: parsed[column][rows] for column in times}
+        return Block(lines[rows], {column: values[column][rows] for column in numbers}, stamps, numerals.decimal)
 
 
 def _cleaned(text: str) -> str:
