@@ -7,10 +7,15 @@ __version__ = "0.2.0"
 
 if TYPE_CHECKING:
     from adaptgen.algebra.matrices import lyapunov_matrix
+    from adaptgen.analysis.excitation import excitation, gramian, identified, unidentified
     from adaptgen.analysis.gibbs import gibbs
-    from adaptgen.commands import build, derive, generate, simulate, verify
+    from adaptgen.analysis.information import design_criteria, fisher_information, mutual_information
+    from adaptgen.analysis.permanence import contraction_bound, linear_bound, permanence
+    from adaptgen.analysis.regret import regret, regret_bound
+    from adaptgen.commands import build, derive, generate, replay, simulate, verify
     from adaptgen.errors import AdaptgenError, ModelError, RefutedError, StaleError
     from adaptgen.features.fourier import Fourier
+    from adaptgen.features.radial_basis import RadialBasis
     from adaptgen.laws.constraints import Barrier, PrimalDual, Projection
     from adaptgen.laws.deadzone import Deadzone
     from adaptgen.laws.gain import Gain
@@ -18,10 +23,13 @@ if TYPE_CHECKING:
     from adaptgen.laws.inertia import Inertia
     from adaptgen.laws.langevin import Langevin
     from adaptgen.laws.leakage import EModification, Leakage, Regularizer, SigmaModification
+    from adaptgen.laws.least_squares import LeastSquares
     from adaptgen.laws.loss import Loss
     from adaptgen.laws.lyapunov import Lyapunov
+    from adaptgen.laws.memory import Forgetting, HistoryStack, Window
     from adaptgen.laws.mirror import Mirror
-    from adaptgen.laws.natural import Natural
+    from adaptgen.laws.natural import Fisher, Natural
+    from adaptgen.laws.online_gradient import OnlineGradient
     from adaptgen.laws.potentials import Entropy, Hypentropy, PNorm, Potential
     from adaptgen.laws.regression import Regression
     from adaptgen.laws.sets import Ball, Box, Simplex
@@ -36,36 +44,56 @@ __all__ = [
     "Deadzone",
     "EModification",
     "Entropy",
+    "Fisher",
+    "Forgetting",
     "Fourier",
     "Gain",
+    "HistoryStack",
     "Hypentropy",
     "Inequalities",
     "Inertia",
     "Langevin",
     "Leakage",
+    "LeastSquares",
     "Loss",
     "Lyapunov",
     "Mirror",
     "Model",
     "ModelError",
     "Natural",
+    "OnlineGradient",
     "PNorm",
     "Potential",
     "PrimalDual",
     "Projection",
+    "RadialBasis",
     "RefutedError",
     "Regression",
     "Regularizer",
     "SigmaModification",
     "Simplex",
     "StaleError",
+    "Window",
     "build",
+    "contraction_bound",
     "derive",
+    "design_criteria",
+    "excitation",
+    "fisher_information",
     "generate",
     "gibbs",
+    "gramian",
+    "identified",
+    "linear_bound",
     "load",
     "lyapunov_matrix",
+    "mutual_information",
+    "permanence",
+    "regret",
+    "regret_bound",
+    "replay",
     "simulate",
+    "unidentified",
     "verify",
 ]
 
@@ -81,17 +109,25 @@ _MODULES = (
     "laws.inertia",
     "laws.langevin",
     "laws.leakage",
+    "laws.least_squares",
     "laws.loss",
+    "laws.memory",
+    "laws.online_gradient",
     "laws.mirror",
     "laws.natural",
     "laws.potentials",
     "laws.regression",
     "laws.sets",
     "features.fourier",
+    "features.radial_basis",
     "model.model",
     "model.loader",
     "commands",
+    "analysis.excitation",
+    "analysis.information",
+    "analysis.regret",
     "analysis.gibbs",
+    "analysis.permanence",
 )
 
 

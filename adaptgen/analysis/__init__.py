@@ -1,1 +1,1 @@
-"""Figures about a law that come from theory, to compare with what its generated step does."""
+"""Figures about a law or its data that come from theory, to compare with what a generated step does."""

@@ -11,11 +11,12 @@ from numpy.typing import NDArray
 from adaptgen import limits
 from adaptgen.algebra.exact import cells_of, read_cells, read_count, read_number
 from adaptgen.errors import ModelError
+from adaptgen.features.bank import Bank, Features
 from adaptgen.program.builder import Builder
-from adaptgen.program.nodes import Apply, Axis, Expr, View
+from adaptgen.program.nodes import Apply, Axis, View
 
 
-class Fourier:
+class Fourier(Features):
     """`count` features φₖ(x) = √(2/K)·cos(wₖᵀx + bₖ), with wₖ ~ N(0, 1/ℓ²) and bₖ ~ U(0, 2π).
 
     The sum of φₖ(x)φₖ(y) tends to exp(−‖x − y‖²/2ℓ²). `length_scale` is ℓ: one number, or one per argument.
@@ -41,8 +42,7 @@ class Fourier:
                 f"length_scale has {len(self.length_scale)} entries for a function of {arguments} arguments",
                 "give one length scale, or one for each argument",
             )
-        numbers = self.count * (arguments + 1 + outputs)
-        limits.require_at_most(numbers, limits.BANK_NUMBERS, "the count of numbers in the bank", "use fewer features")
+        super().check(arguments, outputs)
 
     def tables(self, arguments: int) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
         """w/2π and b/2π: the frequencies and phases in turns, as generated code holds them."""
@@ -62,32 +62,24 @@ class Fourier:
         reach = np.array(2.0 ** -math.ceil(math.log2(4 * max(np.abs(frequencies).sum(axis=0).max(), 1e-12))))
         return FourierBank(
             name,
-            builder.table(f"{name}_frequencies", frequencies, (arguments, axis), note="w / (2 pi), in turns"),
+            frequencies=builder.table(
+                f"{name}_frequencies", frequencies, (arguments, axis), note="w / (2 pi), in turns"
+            ),
             # A quarter turn, where the cosine is zero.
-            builder.table(f"{name}_phases", phases, (axis,), note="b / (2 pi), in turns", padding=0.25),
-            builder.table(f"{name}_scale", scale.astype(float), note="sqrt(2 / number of features)"),
-            builder.table(f"{name}_reach", reach, note="beyond this, a phase has no correct digit", epsilon_power=-1),
+            phases=builder.table(f"{name}_phases", phases, (axis,), note="b / (2 pi), in turns", padding=0.25),
+            scale=builder.table(f"{name}_scale", scale.astype(float), note="sqrt(2 / number of features)"),
+            reach=builder.table(
+                f"{name}_reach", reach, note="beyond this, a phase has no correct digit", epsilon_power=-1
+            ),
         )
 
 
 @dataclass(frozen=True)
-class FourierBank:
-    """The features in a program. `scale` is left to the caller, who can apply it outside the pass."""
-
-    name: str
+class FourierBank(Bank):
     frequencies: View
     phases: View
-    scale: View
-    reach: View
-    """The size of argument below which the features can be computed."""
     formula = "scale * cos(2 pi (frequencies' {arguments} + phases))"
 
     def activations(self, builder: Builder, arguments: View) -> View:
         phase = builder.let(f"{self.name}_phase", self.phases + arguments @ self.frequencies)
         return builder.let(f"{self.name}_feature", Apply("cos_turns", phase))
-
-    def apply(self, weights: Expr, activations: View) -> Expr:
-        return weights @ activations
-
-    def transpose_apply(self, signal: View, activations: View) -> Expr:
-        return (signal.column if signal.shape else signal) * activations
