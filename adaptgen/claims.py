@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from typing import Literal
 
 import sympy as sp
 
@@ -98,6 +99,12 @@ class Storage:
     gate: sp.Basic = sp.true
     has_barrier: bool = False
     """Does the set also act before its boundary is reached?"""
+    learned_metric: Literal["information", "fisher"] | None = None
+    """What the metric is, if the step builds it from the data."""
+    is_online: bool = False
+    """Are the steps explicit, with a gain that falls?"""
+    processed: Sequence[sp.Expr] = ()
+    """The residuals that pass a filter or a memory. The terms are in symbols for what comes out."""
 
     @property
     def symbols(self) -> list[sp.Symbol]:
@@ -140,6 +147,8 @@ class Subject:
     arguments: list[LyapunovArgument]
     descents: list[Storage]
     """The laws that have no Lyapunov function."""
+    uneven: bool = False
+    """Is this the fixed-rate form of a step that takes its interval as an argument?"""
 
     @cached_property
     def nominal(self) -> dict[sp.Symbol, sp.Expr]:

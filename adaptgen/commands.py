@@ -2,10 +2,11 @@
 
 import logging
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from adaptgen.backends import c, numpy
 from adaptgen.backends.printer import Precision
@@ -15,8 +16,9 @@ from adaptgen.files import replacing, require_replaceable, written_by_adaptgen
 from adaptgen.model.declarations import Scenario
 from adaptgen.model.loader import ModelLike, load
 from adaptgen.reporting.derivation import DerivationText
-from adaptgen.reporting.plots import require_plot_format, write_plot
+from adaptgen.reporting.plots import require_plot_format, write_plot, write_replay_plot
 from adaptgen.reporting.summaries import banner
+from adaptgen.running.replay import Replay, Replayer
 from adaptgen.running.results import CsvWriter, Simulation
 from adaptgen.running.simulation import Progress, Simulator, choose_scenario
 from adaptgen.verification.verdicts import Verification
@@ -102,6 +104,31 @@ def simulate(
         require_plot_format(figure)
     require_replaceable(*filter(None, (table, figure)))
     return _simulate(design(loaded), run, backend, chosen, table, figure, progress)
+
+
+def replay(
+    model: ModelLike,
+    log: Any,
+    map: Mapping[str, str] | None = None,
+    backend: str | None = None,
+    precision: str = "float64",
+    plot: PathLike | None = None,
+) -> Replay:
+    """Runs the generated step over a log: a path, a data frame, a dictionary of arrays, or a simulation's result.
+
+    `map` gives the log's column for any of the model's names. Whatever is in `.warnings` is also logged.
+    """
+    _require_choice("backend", backend, [None, *_PRINTERS])
+    chosen, loaded = _precision(precision), load(model)
+    if plot is not None:
+        require_plot_format(Path(plot))
+        require_replaceable(Path(plot))
+    result = Replayer(loaded, log, map, backend, chosen).run()
+    for warning in result.warnings:
+        logging.getLogger("adaptgen.replay").warning(warning)
+    if plot is not None:
+        write_replay_plot(loaded, result, Path(plot))
+    return result
 
 
 def build(

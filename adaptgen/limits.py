@@ -9,6 +9,9 @@ DERIVATIVE_ORDER = 8
 BANK_NUMBERS = 2**27  # tables and weights together: 1 GiB in float64
 INEQUALITIES = 1024
 COUPLED = 2**18  # numbers in one matrix of a solver, which lives on the stack
+WINDOW = 2**22  # numbers in the ring of a sliding window
+FITTED = 256  # estimates under one filter, memory or least-squares fit
+LAG = 1000
 STEPS = 10**10
 DELAY = 100_000
 

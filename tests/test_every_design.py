@@ -18,6 +18,7 @@ NOT_PROVED = {
     # Its shares are known only by their true values.
     "mixture_weights": {"ideal_in_set": "sampled", "ideal_in_domain": "sampled"},
     "double_well": {"convex_loss": "undecided"},
+    "no_regret_pendulum": {"closed_loop": "undecided"},
 }
 ASSUMPTIONS = {
     "lti_fourier": {"approximation"},
@@ -26,6 +27,10 @@ ASSUMPTIONS = {
     "beside_lqr": {"rounding"},
     "inertia_barrier": {"overdamped"},
     "double_well": {"noise"},
+    "pendulum_id": {"data", "least_squares"},
+    "wing_rock_concurrent": {"data", "consistent_loss"},
+    "rbf_regression": {"no_regret"},
+    "no_regret_pendulum": {"no_regret", "gate"},
 }
 
 
@@ -83,7 +88,8 @@ def test_numpy_stands_alone_and_loops_over_no_array(model, tmp_path):
     }
     assert imported == {"enum", "math", "numpy", "typing"}
     counters = {node.target.id.split("_")[0] for node in nodes if isinstance(node, ast.For | ast.comprehension)}
-    assert counters <= {"stage", "iteration", "attempt", "equation", "row", "reflection"}
+    factorisations = {"row", "pivot", "index", "point", "squaring"}
+    assert counters <= {"stage", "iteration", "attempt", "equation", "reflection", *factorisations}
 
 
 def test_the_derivation_prints(model):

@@ -1,7 +1,7 @@
 """The contract that every legal combination of slots keeps.
 
 Every objective meets every geometry and constraint. The modifiers take turns among those, so that each meets
-every other choice too. With ADAPTGEN_ALL_LAWS=1 each modifier runs in all of them, which takes half an hour.
+every other choice too. With ADAPTGEN_ALL_LAWS=1 each modifier runs in all of them, which takes a quarter of an hour.
 """
 
 import itertools
@@ -191,8 +191,13 @@ def test_the_contract(case, tmp_path):
     stepper, inputs = Stepper(build(*case), tmp_path), samples()
     runs = {(t, p): stepper.run(inputs, t, p) for t in ("c", "numpy") for p in ("float64", "float32")}
     exact = runs["c", "float64"]["theta"]
+    # The Langevin step is explicit, and passes over a sample at which it would be unstable.
+    unstable = np.zeros(SAMPLES, bool)
+    if case[:2] == ("composite", "full") and mix == ("noise",):
+        curvature = 2 * inputs["phi"][:, :, None] * inputs["phi"][:, None] + np.outer([1, 1, 0], [1, 1, 0])
+        unstable = DT * np.linalg.eigvals(FULL @ curvature).real.max(axis=1) >= 2
     for (target, precision), run in runs.items():
-        assert not run["status"].any(), (target, precision)
+        assert (run["status"] == 3 * unstable).all(), (target, precision)
         assert np.isfinite(run["u"]).all()
         assert np.abs(run["theta"] - exact).max() < (1e-9 if precision == "float64" else 1e-3), (target, precision)
         if constraint and constraint[0] != "primal_dual":

@@ -11,6 +11,8 @@ class Auxiliary(sp.Symbol):
 
 
 TIME = Auxiliary("t", nonnegative=True)
+DT = Auxiliary("dt", positive=True)
+"""The sample time in a law's symbols. It is lowered as the program's own, and never folded into a number."""
 
 
 def element_name(name: str, index: tuple[int, ...]) -> str:

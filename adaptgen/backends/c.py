@@ -200,6 +200,9 @@ class _CPrinter(Printer):
                 yield from line(self.declarator(variable) + (f" = {zero};" if zeroed else ";"))
             case If(condition, body):
                 yield from (*line(f"if ({self.text(condition)}) {{"), *self.block(body, depth + 1), *line("}"))
+            case For(counter, int(count), body, backwards=True):
+                head = f"for (int {counter.name} = {count - 1}; {counter.name} >= 0; --{counter.name}) {{"
+                yield from (*line(head), *self.block(body, depth + 1), *line("}"))
             case For(counter, count, body):
                 stop = self.text(count) if isinstance(count, Expr) else _size(count)
                 head = f"for (int {counter.name} = 0; {counter.name} < {stop}; ++{counter.name}) {{"

@@ -210,14 +210,15 @@ class _NumpyPrinter(Printer):
                 yield from (*line("if ", self.text(condition), ":"), *self.block(body, depth + 1))
             case For(counter, count, body):
                 stop = self.text(count) if isinstance(count, Expr) else nodes.extent(count)
-                yield from (*line(f"for {counter.name} in range({stop}):"), *self.block(body, depth + 1))
+                values = f"reversed(range({stop}))" if statement.backwards else f"range({stop})"
+                yield from (*line(f"for {counter.name} in {values}:"), *self.block(body, depth + 1))
             case Break():
                 yield from line("break")
             case Return(status):
                 yield from line(f"return self._finish(Status.{status.name})")
-            case Call(function, values, result):
+            case Call(function, passed, result):
                 yield from line(
-                    f"{result.name} = " if result else "", f"{function.name}({', '.join(map(self.text, values))})"
+                    f"{result.name} = " if result else "", f"{function.name}({', '.join(map(self.text, passed))})"
                 )
             case CallStep(status):
                 arguments = ", ".join(f"{field.name}={field.name}" for field in self.program.scope(Scope.INPUT))

@@ -33,6 +33,8 @@ class Real(StrEnum):
 
 Model = Annotated[str, typer.Argument(metavar="MODEL", help="A model file, or a model that ships, such as wing_rock.")]
 Precision = Annotated[Real, typer.Option(help="The controller's number type.")]
+Backend = Annotated[Target | None, typer.Option(help="By default C, or numpy if there is no compiler.")]
+Plot = Annotated[Path | None, typer.Option(metavar="FILE", help="Write a PNG, SVG or PDF plot.")]
 Json = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
 AllowRefuted = Annotated[bool, typer.Option("--allow-refuted", help="Generate code even if a claim is refuted.")]
 
@@ -122,10 +124,10 @@ def simulate(
     model: Model,
     scenario: Annotated[str | None, typer.Option(metavar="NAME", help="By default, the first declared.")] = None,
     seconds: Annotated[float | None, typer.Option(metavar="T", help="Replaces the scenario's length.")] = None,
-    backend: Annotated[Target | None, typer.Option(help="By default C, or numpy if there is no compiler.")] = None,
+    backend: Backend = None,
     precision: Precision = Real.float64,
     out: Annotated[Path | None, typer.Option(metavar="FILE", help="Write every sample as CSV.")] = None,
-    plot: Annotated[Path | None, typer.Option(metavar="FILE", help="Write a PNG, SVG or PDF plot.")] = None,
+    plot: Plot = None,
     json: Json = False,
 ) -> None:
     """Run the generated step against the plant."""
@@ -139,6 +141,42 @@ def simulate(
     else:
         terminal.say("\n".join([simulation_table(result), *(f"Wrote {path}" for path in (out, plot) if path)]))
     raise typer.Exit(1 if result.divergence else 0)
+
+
+@app.command()
+def replay(
+    model: Model,
+    log: Annotated[str, typer.Argument(metavar="LOG", help="CSV, TSV or aligned text, or a .npz or .mat file.")],
+    pairs: Annotated[
+        list[str] | None,
+        typer.Option("--map", metavar="NAME=COLUMN", help="The log's column for a signal, or for t. May be repeated."),
+    ] = None,
+    more: Annotated[list[str] | None, typer.Argument(metavar="", hidden=True)] = None,
+    backend: Backend = None,
+    precision: Precision = Real.float64,
+    plot: Plot = None,
+    json: Json = False,
+) -> None:
+    """Run the generated step over a log, and say what it learned and what the log cannot identify."""
+    from adaptgen.cli import terminal
+    from adaptgen.reporting.replay import replay_text
+
+    mapping: dict[str, str] = {}
+    # One --map may be followed by several pairs.
+    for pair in [*(pairs or []), *(more or [])]:
+        name, _, column = pair.partition("=")
+        if not (pairs and name and column) or mapping.setdefault(name, column) != column:
+            raise AdaptgenError(
+                f"cannot use the argument {pair!r}", "give one log, and --map NAME=COLUMN once for each name"
+            )
+    logging.getLogger("adaptgen.replay").disabled = not json  # the text holds the warnings itself
+    with terminal.ProgressBar("Replaying"):
+        result = adaptgen.replay(model, log, mapping, backend, precision, plot)
+    if json:
+        terminal.show_json(result.to_json())
+    else:
+        terminal.say(replay_text(result) + f"\nWrote {plot}" * bool(plot))
+    raise typer.Exit(1 if result.diverged else 0)
 
 
 def main() -> None:

@@ -58,7 +58,7 @@ def closed_loop(design: Design, scenario: Scenario) -> ClosedLoop:
 class _LoopWriter:
     def __init__(self, design: Design, scenario: Scenario) -> None:
         self.model, self.step, self.scenario = design.model, design.step, scenario
-        self.system = design.controller.system
+        self.system, self.internals = design.controller.system, design.controller.internals
         self.builder = Builder(Namespace(self.step.program.names))
         self.lowering = Lowering(self.builder)
         self.values = self.model.values(*Role) | scenario.values
@@ -70,15 +70,22 @@ class _LoopWriter:
         self.sensed = [each for each, field in self.step.fields.items() if field.variable.scope is Scope.INPUT]
         self.held = [each for each in self.step.fields if each not in self.sensed and not each.features]
         self.rates = {state: self.simulate(self._rate_of(state)) for state in self.model.symbols(Role.STATE)}
+        self.jumps = {
+            state: self.simulate(self.system.resolve(scenario.odes.get(state, self.system.differences[state])))
+            for state in self.rates
+            if state in self.system.differences
+        }
         self.signals = [
             each
             for each in self.model.declared(*_LOGGED)
-            if each.role is not Role.UNKNOWN_FUNCTION or each.symbols.flat[0] in self.values
+            if not each.lag and (each.role is not Role.UNKNOWN_FUNCTION or each.symbols.flat[0] in self.values)
         ]
         self.errors = {e: value for d in design.controller.derivations for e, value in d.error.pairs().items()}
         self.constants = [s for s in self.model.symbols(Role.UNKNOWN) if s in self.values and self.values[s].is_number]
 
     def _rate_of(self, symbol: sp.Symbol) -> sp.Expr:
+        if symbol in self.model.differences:
+            return sp.S.Zero  # between samples
         return self.system.resolve(self.scenario.odes.get(symbol, self.model.rate_of(symbol)))
 
     def _definition(self, symbol: sp.Symbol) -> tuple[sp.Expr, Place] | None:
@@ -146,9 +153,13 @@ class _LoopWriter:
                 builder.pack(log[k], [*(values[each] for each in self.signals), *errors, status, ZERO])
                 accepted = Apply("or", *(Apply("eq", status, Number(int(s))) for s in (Status.OK, Status.NOT_LEARNED)))
                 builder.break_if(~all_of(accepted, abs(log[k]) <= bound[0]))
-                if self.rates:
+                jumped = self.lowering.let("jumped", cells_of(list(self.jumps.values()))) if self.jumps else None
+                if len(self.rates) > len(self.jumps):
                     most = _MOST_SUBSTEPS_IF_SWITCHED if switched else _MOST_SUBSTEPS
                     builder.assign(log[k][width - 1], self._advance(time, plant, substeps[0], most))
+                for i, state in enumerate(self.jumps):
+                    assert jumped
+                    builder.assign(plant[list(self.rates).index(state)], jumped[i])
 
         def numbers(symbols: list[sp.Symbol]) -> NDArray[np.float64]:
             return np.array([self.values[symbol] for symbol in symbols], dtype=float)
@@ -186,6 +197,8 @@ class _LoopWriter:
                 values[each] = self._evaluate(f"{each.name}_now", each.symbols)
         if self.errors:
             values[None] = self._evaluate("errors", cells_of(list(self.errors.values())))
+        if self.step.interval:
+            self.builder.assign(self.step.interval, Number(self.model.dt))
         noises = unpack(noise, [each.shape for each in self.sensed]) if noise else [ZERO] * len(self.sensed)
         for each, added in zip(self.sensed, noises, strict=True):
             self.builder.assign(self.step.fields[each], values[each] + added)
@@ -195,7 +208,12 @@ class _LoopWriter:
         """Reads what the step gave, and queues the control behind the delay."""
         controls = self.model.declared(Role.CONTROL)
         sources = {each: self.step.fields[each] for each in self.model.declared(Role.ESTIMATE)} | self.step.results
+        # With uneven samples, it is the step that brings continuous internal states up to this one.
+        late = [each for group in self.internals for each in group.members] if self.step.interval else []
+        sources |= {each: self.step.fields[each] for each in late}
         values: dict[Declaration | None, Expr] = {each: self._copy(each, view, "now") for each, view in sources.items()}
+        if late and self.errors:
+            values[None] = self._evaluate("errors", cells_of(list(self.errors.values())))
         self.builder.pack(applied[Counter(k.variable, 1 + self.scenario.delay)], [values[each] for each in controls])
         self._unpack(controls, applied[Counter(k.variable, 1)], "applied")
         return values

@@ -23,7 +23,7 @@ def barrier_level(work: Workspace, update: Update, before: Expr, velocity: View 
     constraint = update.adaptation.law.constraint
     if not isinstance(constraint, Barrier):
         return lambda rows: ZERO
-    decays = constraint.decays(work.lowering, update.adaptation.group.dt)
+    decays = constraint.decays(work.lowering, update.adaptation.group.interval)
 
     def level(rows: Callable[[Expr], Expr]) -> Expr:
         now = rows(before)

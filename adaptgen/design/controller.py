@@ -26,11 +26,13 @@ class Controller:
     feedback: dict[sp.Symbol, sp.Expr]
     outputs: dict[sp.Symbol, sp.Expr]
     internals: list[InternalGroup]
+    differences: dict[sp.Symbol, sp.Expr]
+    """The next value of each discrete internal state."""
 
     def after_learning(self) -> list[sp.Expr]:
         """What is computed from the new estimates."""
         rates = [rate for group in self.internals for rate in group.rates.values()]
-        return [*self.feedback.values(), *self.outputs.values(), *rates]
+        return [*self.feedback.values(), *self.outputs.values(), *rates, *self.differences.values()]
 
     def needed_symbols(self) -> set[sp.Symbol]:
         arguments = [cell for cells in self.bank_arguments.values() for cell in cells.flat]
@@ -69,6 +71,7 @@ def derive_controller(system: System, names: Namespace) -> Controller:
         shortened(system.outputs),
         # Runge-Kutta stages move the state, and the error would stay as it was at the sample.
         [g if g.matrix is None else replace(g, rates=shortened(g.rates)) for g in internal_groups(system)],
+        {s: system.differences[s] for s in system.model.symbols(Role.INTERNAL) if s in system.differences},
     )
 
 

@@ -7,8 +7,9 @@ Model -> System       equations checked for completeness, derivatives written ou
 """
 
 import hashlib
-from dataclasses import dataclass
-from functools import cache
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cache, cached_property
 
 import sympy as sp
 
@@ -21,9 +22,11 @@ from adaptgen.design.system import System
 from adaptgen.design.updates import Update
 from adaptgen.errors import ModelError, Place
 from adaptgen.laws.constraints import Barrier
-from adaptgen.model.declarations import Role
+from adaptgen.laws.online_gradient import OnlineGradient
+from adaptgen.model.declarations import Declaration, Role
 from adaptgen.model.model import Model
 from adaptgen.program.names import Namespace, interface_names, module_name
+from adaptgen.program.nodes import SAMPLE_TIME
 
 
 @dataclass(frozen=True)
@@ -31,10 +34,17 @@ class Design:
     model: Model
     controller: Controller
     step: Step
-    subject: Subject
+
+    @cached_property
+    def subject(self) -> Subject:
+        """The verifier reads a step to first order in a fixed sample time, so it gets an uneven model's even twin."""
+        if self.model.uneven:
+            return replace(design(self.model.resampled(self.model.dt, uneven=False)).subject, uneven=True)
+        return _subject(self.model, self.controller, self.step)
 
 
-def design(model: Model) -> Design:
+def design(model: Model, logged: Sequence[Declaration] | None = None) -> Design:
+    """`logged` is for a replay, and lists the controls that the log gives."""
     system, names = System(model), Namespace(interface_names(module_name(model.name)))
     identifiers = names.declare(model.declarations)
     try:
@@ -43,15 +53,20 @@ def design(model: Model) -> Design:
         raise ModelError("the law is too large to multiply out", "simplify Q or the plant", _first_law(model)) from None
     except ZeroDivisionError:
         raise ModelError("the law divides by zero everywhere", "check the denominators", _first_law(model)) from None
-    step = write_step(controller, identifiers, names)
+    return Design(model, controller, write_step(controller, identifiers, names, logged))
+
+
+def _subject(model: Model, controller: Controller, step: Step) -> Subject:
+    system = controller.system
+    rates = system.dynamics | {state: (after - state) / SAMPLE_TIME for state, after in system.differences.items()}
 
     def true_values(role: Role) -> dict[sp.Symbol, sp.Expr | None]:
         return dict.fromkeys(model.symbols(role)) | {s: system.resolve(v) for s, v in model.values(role).items()}
 
-    subject = Subject(
+    return Subject(
         step=step.program,
         symbols=step.symbols,
-        plant={state: system.dynamics[state] for state in model.symbols(Role.STATE)},
+        plant={state: rates[state] for state in model.symbols(Role.STATE)},
         inputs={symbol: model.input_rates.get(symbol) for symbol in model.symbols(Role.INPUT)},
         open_rates=model.open_rates,
         tunables=model.values(Role.TUNABLE),
@@ -67,20 +82,19 @@ def design(model: Model) -> Design:
             LyapunovArgument(
                 each.declared_function,
                 each.error.pairs(),
-                [_storage(update, step) for update in controller.updates if update.derivation is each],
+                [_storage(system, update, step) for update in controller.updates if update.derivation is each],
             )
             for each in controller.derivations
         ],
-        descents=[_storage(update, step) for update in controller.updates if not update.derivation],
+        descents=[_storage(system, update, step) for update in controller.updates if not update.derivation],
     )
-    return Design(model, controller, step, subject)
 
 
 def _first_law(model: Model) -> Place:
     return model.adaptations[0].place if model.adaptations else model.place
 
 
-def _storage(update: Update, step: Step) -> Storage:
+def _storage(system: System, update: Update, step: Step) -> Storage:
     adaptation, noise = update.adaptation, update.adaptation.law.noise
     factors = update.derivation.factors if update.derivation else dict.fromkeys(adaptation.symbols, sp.S.One)
     chart = adaptation.chart if update.momentum else update.chart
@@ -106,6 +120,14 @@ def _storage(update: Update, step: Step) -> Storage:
         1 / noise.beta if noise else None,
         update.gate,
         isinstance(adaptation.law.constraint, Barrier),
+        "information" if adaptation.law.is_recursive else "fisher" if adaptation.law.fisher else None,
+        isinstance(adaptation.law.geometry, OnlineGradient),
+        [
+            system.resolve(residual)
+            for data in update.measurements
+            if data.is_given
+            for residual in data.regression.residuals
+        ],
     )
 
 
@@ -136,4 +158,5 @@ def fingerprint(model: Model) -> str:
         (tuple(each.symbols), each.law.when, *(part for slot in each.law.slots for part in slot.parts()))
         for each in model.adaptations
     )
-    return digest((model.name, model.dt, declarations, equations, laws))[:16]
+    differences = tuple((symbol, equation.right) for symbol, equation in model.differences.items())
+    return digest((model.name, model.dt, model.uneven, declarations, equations, differences, laws))[:16]

@@ -11,9 +11,10 @@ import sympy as sp
 
 from adaptgen.algebra.exact import Cells, cells_of, map_cells, symbols_in
 from adaptgen.algebra.matrices import as_square, inverse
+from adaptgen.algebra.symbols import DT
 from adaptgen.design.problem import Problem
 from adaptgen.design.updates import Update
-from adaptgen.design.workspace import DT, Outcome
+from adaptgen.design.workspace import Outcome
 from adaptgen.errors import ModelError
 from adaptgen.numerics.newton import Trial
 from adaptgen.numerics.quadratic import Quadratic, inverse_root

@@ -8,9 +8,10 @@ import sympy as sp
 
 from adaptgen.algebra.calculus import partial_derivative
 from adaptgen.algebra.exact import Cells, cells_of, map_cells, symbols_in
+from adaptgen.algebra.symbols import DT
 from adaptgen.design.confinement import barrier_level
 from adaptgen.design.updates import Update
-from adaptgen.design.workspace import DT, Outcome, Workspace
+from adaptgen.design.workspace import Outcome, Workspace
 from adaptgen.laws.constraints import Barrier
 from adaptgen.laws.sets import Box, clipper
 from adaptgen.model.declarations import Declaration

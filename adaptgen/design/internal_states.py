@@ -19,7 +19,7 @@ from adaptgen.model.model import Model
 from adaptgen.numerics.linear_hold import linear_hold
 from adaptgen.numerics.runge_kutta import runge_kutta
 from adaptgen.program.builder import unpack
-from adaptgen.program.nodes import ZERO, Expr, View
+from adaptgen.program.nodes import ONE, ZERO, Apply, Expr, View, maximum
 from adaptgen.scalar.jacobian import jacobian
 from adaptgen.scalar.lowering import Lowering
 
@@ -46,9 +46,15 @@ class InternalGroup:
         return f"advanced {how}, with the other signals held"
 
     def advance(
-        self, lowering: Lowering, fields: dict[Declaration, View], dt: sp.Expr, step: View, time: View | None
+        self,
+        lowering: Lowering,
+        fields: dict[Declaration, View],
+        dt: sp.Expr,
+        step: View,
+        time: Expr | None,
+        samples: Expr | None = None,
     ) -> list[Expr]:
-        """Each member's value one sample later."""
+        """Each member's value one step later. An uneven step is cut up as if it were that many `samples`."""
         builder = lowering.builder
         own, shapes = [fields[member] for member in self.members], [member.shape for member in self.members]
         name = own[0].variable.name if len(own) == 1 else "internal"
@@ -67,26 +73,33 @@ class InternalGroup:
 
         after = builder.let(f"{name}_after", builder.joined(f"{name}_stacked", own))
         clock = builder.let("substep_time", time or ZERO)
-        length = step / self.substeps if self.substeps > 1 else step
+        parts = (samples or ONE) * self.substeps
+        length = (
+            step
+            if parts == ONE
+            else builder.let("substep_length", step / maximum(parts, ONE))
+            if samples
+            else step / parts
+        )
 
         def slope(point: View, elapsed: Expr, target: View) -> None:
             lowering.bind(cells_of(TIME), builder.let("stage_time", clock + elapsed))
             lowering.bind(cells_of(list(self.rates)), point)
             builder.assign(target, lowering.lower(f"{name}_rate", cells_of(list(self.rates.values()))))
 
-        with builder.repeat("substep", self.substeps) if self.substeps > 1 else nullcontext():
-            builder.assign(after, runge_kutta(builder, name, after, length, slope)[0])
-            if self.substeps > 1:
+        count = Apply("index", parts) if samples else self.substeps
+        with builder.repeat("substep", count) if parts != ONE else nullcontext():
+            with lowering.at(cells_of(TIME), clock):
+                builder.assign(after, runge_kutta(builder, name, after, length, slope)[0])
+            if parts != ONE:
                 builder.assign(clock, length, accumulate=True)
         for member, field in zip(self.members, own, strict=True):
             lowering.bind(member.symbols, field)
-        if time is not None:
-            lowering.bind(cells_of(TIME), time)
         return unpack(after, shapes)
 
 
 def internal_groups(system: System) -> list[InternalGroup]:
-    internals = system.model.declared(Role.INTERNAL)
+    internals = [each for each in system.model.declared(Role.INTERNAL) if each.symbols.flat[0] in system.dynamics]
     reads = [
         {system.model.owner.get(s) for s in symbols_in(*(system.dynamics[symbol] for symbol in each.symbols.flat))}
         for each in internals
@@ -100,6 +113,7 @@ def internal_groups(system: System) -> list[InternalGroup]:
         matrix = cells_of([[row.get(symbol, sp.S.Zero) for symbol in rates] for row in rows])
         switched = symbols_in(*switches(*rates.values()))
         linear = all(entry.is_number for entry in matrix.flat) and rates.keys().isdisjoint(switched)
+        linear &= not system.model.uneven  # the exact method's matrix holds for one interval only
         poles = _poles_per_sample(system.model, matrix)
         substeps = 1 if linear else max(1, math.ceil(np.abs(poles).max() / _FASTEST_POLE))
         if substeps > _MOST_SUBSTEPS or poles.real.max() > _FASTEST_GROWTH:

@@ -10,13 +10,18 @@ from adaptgen.algebra.exact import cells_of, map_cells, symbols_in
 from adaptgen.design.bank_pass import BankPass
 from adaptgen.design.bank_solver import solve_pushes
 from adaptgen.design.controller import Controller
+from adaptgen.design.data import Data, DataWriter
 from adaptgen.design.elementwise import LARGEST_WEIGHT, Element, ElementMover, joined_gradient, velocities
+from adaptgen.design.least_squares import LeastSquaresWriter
 from adaptgen.design.proximal import ProximalWriter
 from adaptgen.design.updates import Update
 from adaptgen.design.workspace import Outcome, Workspace
-from adaptgen.model.declarations import Declaration
+from adaptgen.laws.online_gradient import OnlineGradient
+from adaptgen.model.declarations import Declaration, Spread
 from adaptgen.program.nodes import ONE, ZERO, Expr, Kind, View
 from adaptgen.program.statements import Assign, If
+
+_UNKNOWN = 1e15  # the spread before anything is learned
 
 
 class Learning:
@@ -27,6 +32,9 @@ class Learning:
         self.latest = {each: work.fields[each] for each in self.update_of if not each.features}
         """Each estimate as far as it has been learned, which is what a later law's loss sees."""
         self.results: dict[Hashable, View] = {}
+        self.model = controller.system.model
+        gauges = dict.fromkeys(self.model.gauges.values())
+        self.spreads = {gauge: self._spread_state(gauge) for gauge in gauges if isinstance(gauge, Spread)}
 
     def write(self) -> None:
         """Binds each estimate that is not a bank, and its rate, to the new value."""
@@ -44,7 +52,7 @@ class Learning:
             rate = self.results.get((each, "rate")) or builder.let(
                 f"{name}_rate", (work.pending[field] - field) / work.dt
             )
-            self.lowering.bind(map_cells(self.controller.system.model.rate_of, each.symbols), rate)
+            self.lowering.bind(map_cells(self.model.rate_of, each.symbols), rate)
 
     def bank_tests(self) -> list[Expr]:
         """What must hold for the passes to leave every weight finite."""
@@ -76,13 +84,13 @@ class Learning:
         self._bind(self.latest)
         constraint = update.adaptation.law.constraint
         valid = constraint.set.not_empty(update.adaptation.group) if constraint else sp.true
-        gate = sp.And(update.gate, valid)
-        condition = None if gate == sp.true else self.lowering.lower("gate", cells_of(gate))
+        data = DataWriter(work, self.model, update).write(valid)
+        condition = data.gate
         if valid != sp.true:
             with builder.reaction(), builder.when(~self.lowering.lower("gate", cells_of(valid))):
                 builder.assign(work.stalled, ONE)
         with builder.nested() as body:
-            outcome = self._step(update)
+            outcome = self._step(update, data)
         if condition and update.adaptation.group.banks and constraint:
             outcome.add((update.adaptation, "open"), builder.variable("open", (), kind=Kind.INDEX))
             body.append(Assign(outcome.values[update.adaptation, "open"], ONE))
@@ -106,6 +114,15 @@ class Learning:
         for each in update.adaptation.estimates:
             if after := values.get((each, "value") if each.features else work.fields[each]):
                 self.latest[each] = after
+        for gauge, state in self._spreads(update).items():
+            self.lowering.bind(gauge.symbols, work.pending[state])
+
+    def _spread_state(self, gauge: Spread) -> View:
+        name, unknown = f"{self.work.identifiers[gauge.estimate.name]}_spread", np.full(gauge.symbols.shape, _UNKNOWN)
+        return self.work.bound_state(name, gauge.symbols, "the estimate's standard error", unknown)
+
+    def _spreads(self, update: Update) -> dict[Spread, View]:
+        return {gauge: state for gauge, state in self.spreads.items() if gauge.estimate in update.adaptation.estimates}
 
     def _bind(self, values: dict[Declaration, View]) -> None:
         for each, view in values.items():
@@ -116,6 +133,10 @@ class Learning:
         names = ", ".join(work.identifiers[estimate.name] for estimate in estimates)
         lowered = " and ".join(["dQ/dt"] * bool(derivation) + ["the loss"] * bool(update.costs))
         title = f"Update law: {names} move{'s' * (len(estimates) == 1)} at -gain times the gradient of {lowered}"
+        if update.adaptation.law.is_recursive:
+            title = f"Update law: {names} by recursive least squares" + ", and by the gradient of dQ/dt" * bool(
+                derivation
+            )
         lines = []
         if derivation:
             absorbed = dict.fromkeys(derivation.factors[symbol] for symbol in update.adaptation.symbols)
@@ -126,9 +147,24 @@ class Learning:
                 lines += work.equations(
                     "gradient of {}", each.symbols, map_cells(self.controller.gradients.get, each.symbols)
                 )
-        self.builder.comment(f"{title}.", *lines, *(f"  {line}" for line in update.adaptation.law.describe(work.show)))
+        self.builder.comment(f"{title}.", *lines, *(f"  {line}" for line in update.describe(work.show)))
 
-    def _step(self, update: Update) -> Outcome:
+    def _step(self, update: Update, data: Data) -> Outcome:
+        geometry = update.adaptation.law.geometry
+        if not isinstance(geometry, OnlineGradient):
+            return self._descend(update, data)
+        work, builder, name = self.work, self.builder, self.work.identifiers[update.adaptation.estimates[0].name]
+        before, index = work.state(f"{name}_steps", (), "samples learned from"), cells_of(sp.Dummy("k", positive=True))
+        with builder.reaction():
+            count = builder.let("steps", before + ONE)
+            self.lowering.bind(index, count)
+            size = self.lowering.lower("step", cells_of(geometry.step / index.item() ** geometry.decay))
+            work.give(cells_of(update.chart.gain[0]), builder.let("online_gain", size / work.dt))
+        outcome = self._descend(update, data)
+        outcome.add(before, count)
+        return outcome
+
+    def _descend(self, update: Update, data: Data) -> Outcome:
         work, lowering, estimates = self.work, self.lowering, update.adaptation.estimates
         for definition in (*update.paced, *update.expansion.held):
             local = lowering.define(definition.name, definition.symbols, definition.values)
@@ -146,6 +182,8 @@ class Learning:
         if update.is_elementwise and not update.costs:
             return self._explicit(update, velocities(work, update, gradients))
         drive = joined_gradient(work, update, gradients) if gradients else ZERO
+        if update.adaptation.law.is_recursive:
+            return LeastSquaresWriter(work, update, drive, data, self._spreads(update)).write()
         return (
             solve_pushes(work, update, drive, self.bank, self.latest)
             if update.is_elementwise

@@ -10,9 +10,9 @@ from adaptgen import limits
 from adaptgen.algebra.convexity import partial_functions
 from adaptgen.algebra.exact import Cells, cells_of, map_cells, nodes
 from adaptgen.algebra.matrices import as_square, exact_matrix, inverse, lowest_direction
-from adaptgen.algebra.symbols import symbol_array
+from adaptgen.algebra.symbols import DT, symbol_array
 from adaptgen.design.expansion import Expansion
-from adaptgen.design.workspace import DT, Workspace
+from adaptgen.design.workspace import Workspace
 from adaptgen.errors import ModelError
 from adaptgen.laws.slots import Chart
 from adaptgen.model.declarations import Adaptation
@@ -156,7 +156,7 @@ class Problem:
         return Quadratic(size, Mobility(root=root, exact=False), force, squares)
 
     def _numbers(self, cells: Cells) -> Cells | None:
-        values = map_cells(lambda cell: cell.xreplace({DT: self.adaptation.group.dt}), cells)
+        values = map_cells(lambda cell: cell.xreplace({DT: self.adaptation.group.interval}), cells)
         return values if all(value.is_number for value in values.flat) else None
 
     def _diagonal(self, cells: Cells) -> Mobility:

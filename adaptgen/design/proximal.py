@@ -74,7 +74,10 @@ class ProximalWriter:
                 rates = self.lowering.lower("multiplier_rates", self.update.multiplier_rates)
             after = work.add("multipliers", self.multipliers, work.dt * rates, self.outcome)
             self.outcome.add(self.multipliers, after)
-        estimates = self.adaptation.estimates
+        return self._store(point)
+
+    def _store(self, point: View) -> Outcome:
+        builder, work, estimates = self.builder, self.work, self.adaptation.estimates
         for each, part in zip(estimates, unpack(point, [each.shape for each in estimates]), strict=True):
             self.outcome.add(work.fields[each], builder.stored(f"{work.identifiers[each.name]}_next", part))
         return self.outcome

@@ -64,6 +64,12 @@ def _derive(
 ) -> Derivation:
     model = system.model
     estimates = [symbol for adaptation in adaptations for symbol in adaptation.symbols]
+    if discrete := [symbol for symbol in symbols_in(declared) if symbol in model.differences]:
+        raise ModelError(
+            f"Q depends on {discrete[0]}, which moves by m.difference, so it has no rate to lower",
+            "learn from an ag.Regression between samples, with m.lag",
+            adaptations[0].place,
+        )
     error = define(names, "error", cells_of(errors), "the error")
     definitions = error.pairs()
     coordinates = error_coordinates(definitions, model.symbols(Role.STATE), model.symbols(Role.INTERNAL))

@@ -1,13 +1,18 @@
 """The step as an array program: check the sample, learn, compute the control, and only then store."""
 
+from collections.abc import Hashable, Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass
 
 import numpy as np
+import sympy as sp
 
 from adaptgen.algebra.exact import Cells, cells_of, map_cells, symbols_in
 from adaptgen.algebra.symbols import TIME
+from adaptgen.design.clock import Clock
 from adaptgen.design.controller import Controller
 from adaptgen.design.hazards import hazards
+from adaptgen.design.internal_states import InternalGroup
 from adaptgen.design.learning import Learning
 from adaptgen.design.workspace import Workspace
 from adaptgen.model.declarations import Declaration, Role
@@ -24,6 +29,7 @@ from adaptgen.program.nodes import (
     Status,
     Variable,
     View,
+    minimum,
 )
 from adaptgen.program.statements import Program, Return, variables_written
 
@@ -44,31 +50,48 @@ class Step:
     results: dict[Declaration, View]
     """Controls, outputs and the values of learned functions."""
     symbols: dict[Variable, Cells]
+    interval: View | None
+    """The input that holds the time since the last sample, if samples are uneven."""
+    logged: dict[Declaration, View]
+    records: dict[Hashable, View]
 
 
-def write_step(controller: Controller, identifiers: dict[str, str], names: Namespace) -> Step:
-    return _StepWriter(controller, identifiers, names).write()
+def write_step(
+    controller: Controller, identifiers: dict[str, str], names: Namespace, logged: Sequence[Declaration] | None = None
+) -> Step:
+    """With `logged` it is a replay's step: it takes those controls as inputs, and records its regressions' rows."""
+    return _StepWriter(controller, identifiers, names, logged).write()
 
 
 class _StepWriter:
-    def __init__(self, controller: Controller, identifiers: dict[str, str], names: Namespace) -> None:
+    def __init__(
+        self,
+        controller: Controller,
+        identifiers: dict[str, str],
+        names: Namespace,
+        logged: Sequence[Declaration] | None,
+    ) -> None:
         self.controller, self.model, self.identifiers = controller, controller.system.model, identifiers
         self.work = Workspace(names, identifiers, self.model.dt)
-        self.builder, self.lowering, self.dt = self.work.builder, self.work.lowering, self.work.dt
+        self.builder, self.lowering = self.work.builder, self.work.lowering
         self.fields, self.pending = self.work.fields, self.work.pending
         self.fields |= {each: self._field(each) for each in self.model.declared(*_SCOPES) if each.measured}
         returned = [*self.model.declared(Role.CONTROL, Role.OUTPUT), *controller.bank_arguments]
         self.results = {each: self._result(each, Scope.OUTPUT) for each in returned}
-        self.tick = Variable("tick", (), Scope.CLOCK, Kind.TICKS, "samples accepted so far").view
-        self.time: View | None = None
+        self.clock = Clock(self.work, self.model.dt, self.model.uneven)
+        self.logged = {
+            each: self.builder.variable(f"{each.name}_logged", each.shape, Scope.INPUT) for each in logged or ()
+        }
+        self.work.records = None if logged is None else {}
+        self._held: dict[View, Cells] = {}
 
     def write(self) -> Step:
         builder, work = self.builder, self.work
         with builder.function("step"):
-            self._read_sample()
             # To a loss, a control is a measurement: the one that has been applied since the last sample.
             for each in self.model.declared(Role.CONTROL):
                 self.lowering.bind(each.symbols, self.results[each])
+            self._read_sample()
             learning = Learning(work, self.controller)
             with builder.nested() as laws:
                 learning.write()
@@ -81,17 +104,19 @@ class _StepWriter:
             builder.require([Apply("isfinite", value) for value in unchecked], Status.BAD_RESULT)
             for field, value in self.pending.items():
                 builder.assign(field, value)
-            builder.assign(self.tick, ONE, accumulate=True)
+            builder.assign(self.clock.tick, ONE, accumulate=True)
             if variables_written(laws).count(work.stalled.variable) > 1:
                 with builder.when(work.stalled):
                     builder.emit(Return(Status.NOT_LEARNED))
             builder.emit(Return(Status.OK))
         members = [*self.fields.items(), *self.results.items()]
         symbols = {view.variable: each.symbols for each, view in members} | work.symbols
-        if self.time:
-            symbols[self.time.variable] = cells_of(TIME)
-        fields = [*(view.variable for _, view in members), *work.learning, self.tick.variable]
-        return Step(builder.program(module_name(self.model.name), fields), self.fields, self.results, symbols)
+        if self.clock.time:
+            symbols[self.clock.time.variable] = cells_of(TIME)
+        views = [*(view for _, view in members), *self.logged.values(), *filter(None, [self.clock.interval])]
+        fields = [*(view.variable for view in views), *work.learning, self.clock.tick.variable]
+        program = builder.program(module_name(self.model.name), fields)
+        return Step(program, self.fields, self.results, symbols, self.clock.interval, self.logged, work.records or {})
 
     def _real_pending(self) -> list[View]:
         return [
@@ -132,13 +157,12 @@ class _StepWriter:
         if inputs:
             builder.comment("A sample that is not finite changes nothing, and the last outputs are held.")
             builder.require([Apply("isfinite", field) for field in inputs], Status.BAD_INPUT)
+        self.clock.read_interval()
         needed = self.controller.needed_symbols()
         if TIME in needed:
-            builder.comment("Time comes from a count of samples, so that rounding does not accumulate.")
-            ticks, frequency = Apply("real", self.tick), 1 / self.model.dt
-            # Dividing gives exactly 0.3 at tick 3 of 10 per second, where multiplying does not.
-            self.time = builder.let("t", ticks / Number(frequency) if frequency.is_Integer else ticks * self.dt)
-            self.lowering.bind(cells_of(TIME), self.time)
+            self.clock.read_time()
+        if self.work.elapsed:
+            self._catch_up(self.work.elapsed)
         for definition in self.controller.definitions:
             if not needed.isdisjoint(definition.symbols.flat):
                 title = definition.meaning[0].upper() + definition.meaning[1:] + "."
@@ -172,13 +196,42 @@ class _StepWriter:
             cells = map_cells(values.get, each.symbols)
             title = "Control law, from the new estimates." if each.role is Role.CONTROL else "Output."
             self.builder.comment(title, *self.work.equations("{}", each.symbols, cells))
-            self._set_result(each, self.lowering.lower(self.identifiers[each.name], cells))
+            self._set_result(each, self.logged.get(each) or self.lowering.lower(self.identifiers[each.name], cells))
+
+    def _advance(self, group: InternalGroup, step: View, time: Expr | None, samples: Expr | None = None) -> None:
+        equations = self.work.equations("d({})/dt", cells_of([*group.rates]), cells_of([*group.rates.values()]))
+        self.builder.comment(f"Internal state, {group.method}.", *equations)
+        time = time if TIME in symbols_in(*group.rates.values()) else None
+        advanced = group.advance(self.lowering, self.fields, self.model.dt, step, time, samples)
+        for member, value in zip(group.members, advanced, strict=True):
+            self.pending[self.fields[member]] = self.builder.let(f"{self.identifiers[member.name]}_next", value)
+
+    def _catch_up(self, elapsed: View) -> None:
+        """An uneven interval is known only at its end, so internal states cross it then, under the old signals."""
+        builder, fixed = self.builder, {TIME, *self.model.symbols(Role.TUNABLE)}
+        span = builder.let("span", minimum(elapsed, self.work.dt))
+        samples = builder.let("samples", Apply("ceil", span / Number(self.model.dt * sp.Rational(5, 4))))
+        for group in self.controller.internals:
+            signals = [s for s in symbols_in(*group.rates.values()) if s not in group.rates and s not in fixed]
+            with ExitStack() as stack:
+                if signals:
+                    name, note = self.identifiers[group.members[0].name], ", ".join(map(self.work.show, signals[:8]))
+                    held = self.work.state(f"{name}_held", (len(signals),), f"at the last sample: {note}")
+                    self._held[held] = cells_of(signals)
+                    stack.enter_context(self.lowering.at(self._held[held], held))
+                self._advance(group, span, self.clock.time and self.clock.time - span, samples)
+            for member in group.members:
+                self.lowering.bind(member.symbols, self.pending[self.fields[member]])
 
     def _advance_internals(self) -> None:
-        for group in self.controller.internals:
-            equations = self.work.equations("d({})/dt", cells_of([*group.rates]), cells_of([*group.rates.values()]))
-            self.builder.comment(f"Internal state, {group.method}.", *equations)
-            time = self.time if TIME in symbols_in(*group.rates.values()) else None
-            advanced = group.advance(self.lowering, self.fields, self.model.dt, self.dt, time)
-            for member, value in zip(group.members, advanced, strict=True):
-                self.pending[self.fields[member]] = self.builder.let(f"{self.identifiers[member.name]}_next", value)
+        for held, signals in self._held.items():
+            self.pending[held] = self.lowering.let(held.variable.name, signals)
+        for group in [] if self.model.uneven else self.controller.internals:
+            self._advance(group, self.work.dt, self.clock.time)
+        for each in self.model.declared(Role.INTERNAL):
+            if each.symbols.flat[0] in self.controller.differences:
+                cells = map_cells(self.controller.differences.get, each.symbols)
+                self.builder.comment(
+                    "Internal state, at the next sample.", *self.work.equations("{}", each.symbols, cells)
+                )
+                self.pending[self.fields[each]] = self.lowering.let(f"{self.identifiers[each.name]}_next", cells)

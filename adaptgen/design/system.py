@@ -50,6 +50,7 @@ class System:
         self.close = Expander(self._closed_definition)
         """Writes out controls as well."""
         self.dynamics = {symbol: self.resolve(equation.right) for symbol, equation in model.odes.items()}
+        self.differences = {symbol: self.resolve(equation.right) for symbol, equation in model.differences.items()}
         self.feedback = {symbol: self.close(symbol) for symbol in model.symbols(Role.CONTROL)}
         self.outputs = {symbol: self.resolve(symbol) for symbol in model.symbols(Role.OUTPUT)}
         self.unknowns = set(model.symbols(Role.UNKNOWN, Role.UNKNOWN_FUNCTION))
@@ -59,7 +60,8 @@ class System:
         for symbol, law in self.feedback.items():
             self.require_available([law], f"the feedback for {symbol}", model.feedbacks[symbol].place)
         for symbol in model.symbols(Role.INTERNAL):
-            self.require_available([self.dynamics[symbol]], f"the equation for {symbol}", model.odes[symbol].place)
+            equation = model.odes.get(symbol) or model.differences[symbol]
+            self.require_available([self.resolve(equation.right)], f"the equation for {symbol}", equation.place)
         for symbol, value in self.outputs.items():
             self.require_available([value], f"the output {symbol}", model.owner[symbol].place)
 
@@ -111,7 +113,12 @@ class System:
         model = self.model
         adapted = {symbol for adaptation in model.adaptations for symbol in adaptation.symbols}
         for roles, given, missing, call in (
-            ((Role.STATE, Role.INTERNAL), model.odes, "equation", "m.ode({}, rate)"),
+            (
+                (Role.STATE, Role.INTERNAL),
+                model.odes | model.differences,
+                "equation",
+                "m.ode({}, rate) or m.difference",
+            ),
             ((Role.CONTROL,), model.feedbacks, "law", "m.feedback({}, expression)"),
             ((Role.ESTIMATE,), adapted, "law", "m.adapt({}, ag.Lyapunov(Q, error=e))"),
         ):
@@ -121,6 +128,11 @@ class System:
                     raise ModelError(
                         f"the {each.role.value} {name} has no {missing}", f"add {call.format(name)}", each.place
                     )
+        for each in model.declared(Role.INTERNAL):
+            if len({symbol in model.odes for symbol in each.symbols.flat}) > 1:
+                raise ModelError(
+                    f"{each.name} is partly continuous and partly discrete", "declare it as two", each.place
+                )
         if not model.declared(Role.CONTROL, Role.ESTIMATE, Role.OUTPUT):
             raise ModelError(
                 "the model has nothing to compute", "declare a control, an estimate or an output", model.place

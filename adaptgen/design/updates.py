@@ -1,17 +1,21 @@
 """Each `m.adapt` as one minimisation in symbols: its costs, its metric, its set and its own states."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 
 import numpy as np
 import sympy as sp
 
+from adaptgen.algebra.convexity import gradient_of
 from adaptgen.algebra.exact import Cells, cells_of, map_cells, symbols_in
 from adaptgen.algebra.matrices import as_square
 from adaptgen.algebra.symbols import Auxiliary, symbol_array
 from adaptgen.algebra.text import text
 from adaptgen.claims import Deadzone, Leak, Momentum, Multipliers
-from adaptgen.design.definitions import Definition
+from adaptgen.design.definitions import Definition, define
+from adaptgen.design.derivatives import Derivatives
 from adaptgen.design.expansion import Expansion, expand
+from adaptgen.design.measurement import Measurement, measure
 from adaptgen.design.speed_gradient import Derivation
 from adaptgen.design.system import System
 from adaptgen.design.unknown_factors import separate
@@ -19,10 +23,12 @@ from adaptgen.errors import ModelError
 from adaptgen.laws.at_start import reach_at_start
 from adaptgen.laws.constraints import PrimalDual
 from adaptgen.laws.leakage import Leakage, Regularizer
+from adaptgen.laws.online_gradient import OnlineGradient
+from adaptgen.laws.regression import Regression
 from adaptgen.laws.sets import Box
-from adaptgen.laws.slots import Chart, Cost
-from adaptgen.model.declarations import Adaptation, Role
-from adaptgen.program.names import Namespace
+from adaptgen.laws.slots import Chart, Cost, Show
+from adaptgen.model.declarations import Adaptation, Role, Spread
+from adaptgen.program.names import Namespace, identifier
 
 
 @dataclass
@@ -42,6 +48,11 @@ class Update:
     momentum: Momentum | None = None
     multipliers: Multipliers | None = None
     multiplier_rates: Cells | None = None
+    measurements: list[Measurement] = field(default_factory=list)
+    declared: list[Cost] = field(default_factory=list)
+    """The losses before any filter or memory."""
+    lag: int = 0
+    """The most samples by which a value that the law reads is behind."""
     expansion: Expansion = field(init=False)
 
     @property
@@ -61,9 +72,23 @@ class Update:
             return not (law.constraint or self.leak)
         return (boxed or not law.constraint) and (chart.is_constant or not self.leak)
 
+    def describe(self, show: Show) -> Iterator[str]:
+        """The law in words, with each residual as the step computes it."""
+        computed = {
+            old: new
+            for data in self.measurements
+            for old, new in zip(data.regression.residuals, data.residuals, strict=True)
+            if data.rates
+        }
+        return self.adaptation.law.describe(lambda expression: show(computed.get(expression, expression)))
+
     def reads(self) -> list[sp.Basic]:
         """What the step evaluates for this law, apart from the speed gradient."""
-        values = [self.gate, *self.rows, *(part for cost in self.costs for part in (cost.value, cost.weight))]
+        values = [
+            self.gate,
+            *self.rows,
+            *(part for cost in (*self.declared, *self.costs) for part in (cost.value, cost.weight)),
+        ]
         values += [definition.values.item() for definition in self.paced]
         values += [] if self.chart.metric is None else list(self.chart.metric.flat)
         return [*values, self.leak.strength] if self.leak else values
@@ -81,6 +106,7 @@ class _Deriver:
         self.system, self.adaptation, self.derivation, self.names = system, adaptation, derivation, names
         self.law, self.group = adaptation.law, adaptation.group
         self.name = adaptation.estimates[0].name
+        self.misses: list[sp.Expr] = []
 
     def derive(self) -> Update:
         law, chart = self.law, self.adaptation.chart
@@ -89,8 +115,7 @@ class _Deriver:
             chart = replace(chart, metric=metric, defined=list(metric.flat))
         rows = [self._known(row, "the set") for row in law.rows(self.group)]
         update = Update(self.adaptation, self.derivation, chart, self._known(law.when, "when"), rows)
-        losses = [self._cost(cost) for objective in law.objectives for cost in objective.costs()]
-        self._require_learnable(losses)
+        losses = self._losses(update)
         update.costs = (
             losses + [self._cost(c) for c in law.leakage.costs()] if isinstance(law.leakage, Regularizer) else losses
         )
@@ -107,8 +132,59 @@ class _Deriver:
             offsets = cells_of(self.group.symbols) - update.leak.center
             costs.append(Cost("leakage", sp.Add(*offsets**2) / 2, update.pace * update.leak.strength))
         costs += self._add_inertia(update) + self._add_multipliers(update)
-        update.expansion = expand(costs, self.group.symbols, self.names)
+        update.expansion = self._expansion(update, costs)
+        owners = (self.system.model.owner.get(symbol) for symbol in symbols_in(*update.reads()))
+        update.lag = max((owner.lag for owner in owners if owner), default=0)
+        self._check_gauges()
         return update
+
+    def _losses(self, update: Update) -> list[Cost]:
+        derivatives, losses = Derivatives(self.system), []
+        for objective in self.law.objectives:
+            declared = seen = [self._cost(cost) for cost in objective.costs()]
+            if isinstance(objective, Regression):
+                name = self.name + str(len(update.measurements) + 1) * (len(self.law.regressions) > 1)
+                data = measure(derivatives, self.adaptation, objective, identifier(name), self._known)
+                update.measurements.append(data)
+                declared, seen = data.declared_costs(), data.costs()
+                self.misses += list(data.misses)
+            else:
+                self.misses += objective.misses()
+            update.declared += declared
+            losses += seen
+        self._require_learnable(update.declared)
+        return losses
+
+    def _expansion(self, update: Update, costs: list[Cost]) -> Expansion:
+        """Also gives the law its metric or gain, where that is a state of the step."""
+        law, symbols = self.law, self.group.symbols
+        zeros = np.full(len(symbols), sp.S.Zero)
+        if law.is_recursive or law.fisher:
+            metric = symbol_array(f"{self.name}_{'fisher' if law.fisher else 'information'}", (len(symbols),) * 2)
+            update.chart = Chart(update.chart.gain if law.fisher else zeros + 1, metric)
+        if law.is_recursive:
+            # A row counts once for each sample, and not for each second.
+            update.costs = [replace(cost, weight=cost.weight / self.group.dt) for cost in update.costs]
+            return Expansion(zeros, zeros)
+        if not isinstance(law.geometry, OnlineGradient):
+            return expand(costs, symbols, self.names)
+        update.chart = Chart(zeros + Auxiliary(f"{self.name}_gain", positive=True))
+        slopes = cells_of(sum((cost.weight * gradient_of(cost.value, symbols) for cost in costs), zeros))
+        gradient = define(self.names, "held_gradient", slopes, "taken before the step")
+        return Expansion(gradient.symbols.ravel(), zeros, held=[gradient])
+
+    def _check_gauges(self) -> None:
+        for gauge in self.system.model.gauges_of(self.adaptation):
+            if isinstance(gauge, Spread) and not self.law.is_recursive:
+                raise ModelError(
+                    f"{gauge.estimate.name} has no spread", "learn it by ag.LeastSquares, without a memory", gauge.place
+                )
+            if not self.law.regressions or self.group.banks:
+                raise ModelError(
+                    f"the law of {gauge.estimate.name} has no regressor to be excited",
+                    "give it an ag.Regression, in estimates that are not a bank",
+                    gauge.place,
+                )
 
     def _known(self, expression: sp.Basic, what: str) -> sp.Basic:
         """The expression in what the step knows before it learns. A control there is the one last returned."""
@@ -139,10 +215,7 @@ class _Deriver:
                 )
 
     def _error_length(self) -> sp.Expr | None:
-        if self.derivation:
-            errors = list(self.derivation.error.symbols.flat)
-        else:
-            errors = [miss for objective in self.law.objectives for miss in objective.misses()]
+        errors = list(self.derivation.error.symbols.flat) if self.derivation else self.misses
         if len(errors) < 2:
             return sp.Abs(errors[0], evaluate=False) if errors else None
         return sp.sqrt(sp.Add(*(error**2 for error in errors)))
@@ -173,7 +246,7 @@ class _Deriver:
         """Implicit Euler on M·dν/dt + D·ν = −gradient is a step in the metric M/dt + D, pushed by M·ν/dt."""
         if not self.law.inertia:
             return []
-        dt, symbols = self.group.dt, cells_of(self.group.symbols)
+        dt, symbols = self.group.interval, cells_of(self.group.symbols)
         mass, damping = self.law.inertia.matrices(self.group, update.chart.gain)
         velocity = symbol_array(f"velocity of {self.name}", symbols.shape)
         update.momentum = Momentum(mass, damping, velocity, dt)

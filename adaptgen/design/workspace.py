@@ -9,7 +9,7 @@ import sympy as sp
 from numpy.typing import NDArray
 
 from adaptgen.algebra.exact import Cells, cells_of, map_cells
-from adaptgen.algebra.symbols import Auxiliary
+from adaptgen.algebra.symbols import DT
 from adaptgen.algebra.text import equation_lines, text
 from adaptgen.model.declarations import Declaration
 from adaptgen.program.builder import Builder
@@ -21,18 +21,17 @@ from adaptgen.program.nodes import (
     Apply,
     Expr,
     Kind,
+    Number,
     Scope,
     Shape,
     Variable,
     View,
+    every,
     maximum,
     minimum,
     select,
 )
 from adaptgen.scalar.lowering import Lowering
-
-DT = Auxiliary("dt", positive=True)
-"""The sample time in a law's symbols. It is lowered as the program's constant, and never folded into a number."""
 
 
 @dataclass
@@ -57,6 +56,10 @@ class Workspace:
             "dt", np.array(float(dt)), meaning=cells_of(SAMPLE_TIME), note="sample time, in seconds"
         )
         self.lowering.bind(cells_of(DT), self.dt)
+        self.elapsed: View | None = None
+        """With uneven samples, the whole time since the last one, of which `dt` is what counts for learning."""
+        self.records: dict[Hashable, View] | None = None
+        """In a replay, where each regression leaves its rows."""
         self.fields: dict[Declaration, View] = {}
         self.learning: list[Variable] = []
         """The laws' own states."""
@@ -79,11 +82,39 @@ class Workspace:
         self.learning.append(Variable(self._members.fresh(name), shape, Scope.LEARNING, kind, note, first))
         return self.learning[-1].view
 
-    def bound_state(self, name: str, symbols: Cells, note: str) -> View:
-        view = self.state(name, symbols.shape, note)
+    def bound_state(self, name: str, symbols: Cells, note: str, first: NDArray[np.float64] | None = None) -> View:
+        view = self.state(name, symbols.shape, note, first)
+        self.give(symbols, view)
+        return view
+
+    def give(self, symbols: Cells, view: View) -> None:
+        """The symbols stand for this variable, in the program and in the claims."""
         self.lowering.bind(symbols, view)
         self.symbols[view.variable] = symbols
-        return view
+
+    def kept(
+        self,
+        name: str,
+        shape: Shape,
+        note: str,
+        first: NDArray[np.float64] | None = None,
+        outcome: Outcome | None = None,
+    ) -> View:
+        """A working copy of a new state, which takes its place at the end of the step."""
+        state = self.state(name, shape, note, first)
+        local = self.builder.let(name, state)
+        if outcome:
+            outcome.add(state, local)
+        else:
+            self.pending[state] = local
+        return local
+
+    def run_length(self, name: str, most: int, unbroken: Expr | None, usable: Expr | None) -> View:
+        """Counts usable samples in a row, this one included, up to `most`. A run starts again after a break."""
+        before = self.state(name, (), f"usable samples in a row, up to {most}")
+        length = minimum((select(unbroken, before, ZERO) if unbroken else before) + ONE, Number(most))
+        self.pending[before] = self.builder.let(name, select(usable, length, ZERO) if usable else length)
+        return self.pending[before]
 
     def add(self, name: str, before: View, step: Expr, outcome: Outcome | None, after: View | None = None) -> View:
         """before + step. With an outcome to keep it in, float32 carries over what rounding takes from the step."""
@@ -103,6 +134,10 @@ class Workspace:
         builder.assign(after, before + whole)
         outcome.add(kept, builder.like(f"{name}_lost", kept, whole - Apply("add", after, -before)))
         return after
+
+    def is_modest(self, value: Expr) -> Expr:
+        """Is every element a number that can be squared and summed without overflow?"""
+        return every(abs(value) < ONE / (self.builder.epsilon * self.builder.epsilon))
 
     def bounded(self, slope: Expr) -> Expr:
         """A mirror map's slope, kept from zero and infinity so that it can multiply and divide."""

@@ -96,7 +96,7 @@ class PrimalDual(Constraint):
     def stiffness(self, group: Group, reach: float) -> sp.Expr:
         """ρ + dt·gain, with which an implicit step sees a row. `reach` is ∇gᵀΓ∇g, at the start."""
         critical = sp.Rational(f"{2 * (float(group.nominal(self.gain, 'the gain')) / reach) ** 0.5:.3g}")
-        return (critical if self.penalty is None else self.penalty) + group.dt * self.gain
+        return (critical if self.penalty is None else self.penalty) + group.interval * self.gain
 
     def describe(self, show: Show) -> str:
         return f"drawn by multipliers of gain {show(self.gain)} into {self.set.describe(show)}"

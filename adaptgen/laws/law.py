@@ -6,6 +6,7 @@ from typing import Any
 
 import sympy as sp
 
+from adaptgen import limits
 from adaptgen.algebra.convexity import why_not_a_hessian
 from adaptgen.algebra.exact import exact
 from adaptgen.errors import ModelError
@@ -17,14 +18,22 @@ from adaptgen.laws.gain import Gain
 from adaptgen.laws.inertia import Inertia
 from adaptgen.laws.langevin import Langevin
 from adaptgen.laws.leakage import Leakage, Regularizer, SigmaModification
+from adaptgen.laws.least_squares import LeastSquares
 from adaptgen.laws.lyapunov import Lyapunov
+from adaptgen.laws.natural import Fisher, Natural
+from adaptgen.laws.online_gradient import OnlineGradient
 from adaptgen.laws.potentials import Potential
+from adaptgen.laws.regression import Regression
 from adaptgen.laws.sets import Ball, Box
 from adaptgen.laws.slots import Chart, Geometry, Group, Objective, Show, Slot
 
 # For each slot: its types, what a bare number stands for, and how to write it.
 _SLOTS: dict[str, tuple[Any, Any, str]] = {
-    "geometry": (Geometry, None, "ag.Gain(...), ag.Mirror(potential) or ag.Natural(metric)"),
+    "geometry": (
+        Geometry,
+        None,
+        "ag.Gain(...), ag.Mirror(potential), ag.Natural(metric), ag.LeastSquares() or ag.OnlineGradient(step)",
+    ),
     "constraint": (Constraint, None, "ag.Projection(set), ag.Barrier(set, rate=...) or ag.PrimalDual(set, gain=...)"),
     "leakage": (
         Leakage | Regularizer,
@@ -51,6 +60,19 @@ class Law:
     @property
     def tracking(self) -> list[Lyapunov]:
         return [objective for objective in self.objectives if isinstance(objective, Lyapunov)]
+
+    @property
+    def regressions(self) -> list[Regression]:
+        return [objective for objective in self.objectives if isinstance(objective, Regression)]
+
+    @property
+    def fisher(self) -> Fisher | None:
+        return self.geometry.fisher if isinstance(self.geometry, Natural) else None
+
+    @property
+    def is_recursive(self) -> bool:
+        """Is it least squares that keeps its own information, with no memory to fit instead?"""
+        return isinstance(self.geometry, LeastSquares) and not any(each.memory for each in self.regressions)
 
     @property
     def slots(self) -> list[Slot]:
@@ -86,6 +108,7 @@ class Law:
         if group.banks:
             self._check_banks(group, chart)
         self._check_combination(group, chart, rows)
+        self._check_data(group)
         if self.inertia:
             self.inertia.matrices(group, chart.gain)
         check_set(rows, group, self.is_confined)
@@ -133,6 +156,47 @@ class Law:
                     "the barrier's set moves with a signal, and a set that moves can outrun a barrier",
                     "use ag.Projection, or write the set in these estimates and tunables alone",
                 )
+
+    def _check_data(self, group: Group) -> None:
+        geometry, name = self.geometry, "a Fisher metric" if self.fisher else type(self.geometry).__name__
+        from_rows = isinstance(geometry, LeastSquares) or self.fisher
+        stored = any(each.filter is not None or each.memory for each in self.regressions)
+        if group.banks and (from_rows or stored):
+            raise ModelError(
+                f"{name if from_rows else 'a filter or a memory'} is not available for a bank of features",
+                "write the features out with ag.RadialBasis(...).vector(x) and ordinary estimates, or use ag.Gain",
+            )
+        if from_rows or stored:
+            limits.require_at_most(
+                len(group.symbols),
+                limits.FITTED,
+                "the count of estimates that are fitted together",
+                "split them into groups",
+            )
+        if not (from_rows or isinstance(geometry, OnlineGradient)):
+            return
+        others: list[Slot | None] = [self.inertia, self.noise]
+        others += [self.constraint] * isinstance(self.constraint, PrimalDual)
+        if isinstance(geometry, LeastSquares):
+            others += [self.leakage, *(o for o in self.objectives if not isinstance(o, Regression | Lyapunov))]
+        if from_rows and not self.regressions:
+            raise ModelError(f"{name} comes from a regression, and this law has none", "add ag.Regression(equation)")
+        if other := next(filter(None, others), None):
+            raise ModelError(f"{name} does not go with {type(other).__name__}", "leave one out, or use ag.Gain(...)")
+        if self.tracking and not self.is_recursive:
+            raise ModelError(
+                f"{name}{' with a memory' * isinstance(geometry, LeastSquares)} is not sound on a tracking error",
+                "use ag.Gain(...) there, or learn from the ag.Regression alone",
+            )
+        if not isinstance(geometry, LeastSquares):
+            return
+        if self.tracking and sp.oo in geometry.covariance:
+            raise ModelError("on a tracking error the covariance is the first gain", "give a finite one")
+        if not self.is_recursive and (geometry.forgetting != 1 or not all(each.memory for each in self.regressions)):
+            raise ModelError(
+                "least squares takes its past either from the regressions' memory or from its own forgetting",
+                "give every regression a memory and leave out forgetting=, or give none a memory",
+            )
 
     def _check_banks(self, group: Group, chart: Chart) -> None:
         region = self.constraint.set if self.constraint else None

@@ -2,27 +2,35 @@
 
 from typing import Any
 
-import numpy as np
 import sympy as sp
 
 from adaptgen.algebra.exact import Cells, cells_of, read_cells
 from adaptgen.algebra.signs import Positivity, positivity
 from adaptgen.algebra.text import text
 from adaptgen.errors import ModelError
-from adaptgen.laws.slots import Cost, Group, Objective, Show, listing
+from adaptgen.laws.memory import Memory
+from adaptgen.laws.slots import Group, Objective, Show, listing, read_scalar
 
 
 class Regression(Objective):
     """Estimates descend ½·Σ weight·residual², where a residual is an equation's left side less its right.
 
     `equation` is a `sympy.Eq` of scalars or matrices, or a list of them. `weight` is one value, or one for each.
+    `filter` is the bandwidth, in rad/s, of a low-pass filter on every term, through which the equation may hold
+    derivatives that are not measured. `memory` lets past samples count too.
 
     >>> a, x, y = sp.symbols("a x y", real=True)
     >>> Regression(sp.Eq(y, a * x)).misses()
     [-a*x + y]
     """
 
-    def __init__(self, equation: Any, *, weight: Any = 1) -> None:
+    def __init__(self, equation: Any, filter: Any = None, memory: Memory | None = None, weight: Any = 1) -> None:
+        if not isinstance(memory, Memory | None):
+            raise ModelError(
+                f"memory is {memory!r}", "give ag.Window(seconds), ag.Forgetting(rate) or ag.HistoryStack(size)"
+            )
+        self.filter = None if filter is None else read_scalar(filter, "the filter's bandwidth")
+        self.memory = memory
         equations = equation if isinstance(equation, list | tuple) and equation else [equation]
         self.residuals: Cells = cells_of([cell for each in equations for cell in _residuals(each).flat])
         self.weights = read_cells(weight, "the weight")
@@ -33,20 +41,22 @@ class Regression(Objective):
             )
 
     def check(self, group: Group) -> None:
+        if self.filter is not None:
+            group.require_positive(self.filter, "the filter's bandwidth")
+        if self.memory:
+            self.memory.check(group)
         for weight in dict.fromkeys(self.weights.flat):
             value = weight.xreplace(group.tunables)
             if not value.is_nonnegative and positivity(value, (), {}) is Positivity.UNPROVED:
                 raise ModelError(f"the weight {text(weight)} can be negative", "give a weight that never is")
-
-    def costs(self) -> list[Cost]:
-        weights = np.broadcast_to(self.weights, self.residuals.shape)
-        return [Cost("regression", r**2 / 2, weight) for r, weight in zip(self.residuals, weights, strict=True)]
 
     def misses(self) -> list[sp.Expr]:
         return list(self.residuals)
 
     def describe(self, show: Show) -> str:
         weight = "" if set(self.weights.flat) == {1} else f", with weight {listing(self.weights, show)}"
+        weight += f", {self.memory.describe(show)}" if self.memory else ""
+        weight += f", with every term filtered at {show(self.filter)} rad/s" if self.filter is not None else ""
         return f"loss = residual^2 / 2{weight}, where residual = {listing(self.residuals, show)}"
 
 

@@ -10,6 +10,7 @@ import sympy as sp
 from adaptgen.algebra.convexity import jacobian_of
 from adaptgen.algebra.exact import Cells, read_cells
 from adaptgen.algebra.matrices import compact
+from adaptgen.algebra.symbols import DT
 from adaptgen.algebra.text import text
 from adaptgen.errors import ModelError
 
@@ -28,6 +29,12 @@ class Group:
     banks: frozenset[sp.Symbol] = frozenset()
     """Those that are the value of a bank. Geometry, leakage and constraints act on its weights."""
     is_one_bank: bool = False
+    uneven: bool = False
+
+    @property
+    def interval(self) -> sp.Expr:
+        """The time from one sample to the next: a number, unless the step is given it."""
+        return DT if self.uneven else self.dt
 
     def nominal(self, value: sp.Expr, what: str) -> sp.Expr:
         """The number that a constant has at the tunables' declared values."""

@@ -41,6 +41,8 @@ class Declaration:
     arguments: Cells | None = None
     """Of an unknown function, or of the bank that learns it."""
     derivative_of: "Declaration | None" = None
+    lag: int = 0
+    """For an internal state that `m.lag` has added, the samples by which it is behind."""
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -54,6 +56,25 @@ class Declaration:
 class Equation:
     right: sp.Expr
     place: Place
+
+
+@dataclass(frozen=True, eq=False)
+class Gauge:
+    """A signal that a law computes about its own learning."""
+
+    estimate: Declaration
+    place: Place
+
+
+@dataclass(frozen=True, eq=False)
+class Excitation(Gauge):
+    symbol: sp.Symbol
+    seconds: sp.Expr
+
+
+@dataclass(frozen=True, eq=False)
+class Spread(Gauge):
+    symbols: Cells
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,6 +1,8 @@
 """The declarations of a model file."""
 
 from collections.abc import Mapping
+from copy import copy
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -17,7 +19,7 @@ from adaptgen.laws.constraints import Constraint
 from adaptgen.laws.langevin import Langevin
 from adaptgen.laws.law import read_law
 from adaptgen.laws.slots import Geometry, Group, Objective
-from adaptgen.model.declarations import Adaptation, Declaration, Equation, Role, Scenario
+from adaptgen.model.declarations import Adaptation, Declaration, Equation, Excitation, Gauge, Role, Scenario, Spread
 from adaptgen.model.reading import fitted, read_name, read_numbers, read_ranges, read_shape, require_supported
 
 Size = int | tuple[int, int] | None
@@ -35,18 +37,23 @@ class Model:
 
     A declaration returns a real sympy symbol, or a Matrix of them when it has a size. A size that is left
     out is taken from the value, if that is a list. docs/model-file.md describes every argument.
+    With `uneven`, the step is given each interval as its argument `dt`, and `dt` here is the usual one.
     """
 
     t = TIME
 
-    def __init__(self, name: str, dt: Any) -> None:
+    def __init__(self, name: str, dt: Any, uneven: bool = False) -> None:
         self.name = read_name(name)
         self.dt = read_number(dt, "dt", positive=True)
+        self.uneven = bool(uneven)
         self.place = caller()
         self.description = ""
         self.declarations: dict[str, Declaration] = {}
         self.owner: dict[sp.Symbol, Declaration] = {}
         self.odes: dict[sp.Symbol, Equation] = {}
+        self.differences: dict[sp.Symbol, Equation] = {}
+        self.gauges: dict[sp.Symbol, Gauge] = {}
+        self._lagged: dict[Declaration | None, list[Declaration]] = {}
         self.feedbacks: dict[sp.Symbol, Equation] = {}
         self.adaptations: list[Adaptation] = []
         self.scenarios: dict[str, Scenario] = {}
@@ -145,6 +152,41 @@ class Model:
         """dx/dt = rhs, for states or internal states, whole or in part."""
         self._equate(self.odes, "m.ode", "equation", x, rhs, Role.STATE, Role.INTERNAL)
 
+    def difference(self, x: Any, next: Any) -> None:
+        """x at the next sample = next, for states or internal states, whole or in part."""
+        self._equate(self.differences, "m.difference", "equation", x, next, Role.STATE, Role.INTERNAL)
+
+    def lag(self, expr: Any, samples: int = 1) -> Any:
+        """The expression with its signals as they were that many samples ago. Estimates stay as they are now."""
+        cells, changes = self._read(expr, "the argument of m.lag"), dict[sp.Symbol, sp.Symbol]()
+        depth = read_count(samples, "the lag", 0, limits.LAG)
+        for symbol in symbols_in(*cells.flat) if depth else ():
+            owner = self.owner.get(symbol)
+            if (owner and owner.features) or (not owner and symbol != TIME):
+                raise ModelError(f"m.lag cannot delay {symbol}", "lag states, inputs, controls, outputs or time")
+            if not owner or owner.role not in (Role.UNKNOWN, Role.TUNABLE, Role.ESTIMATE):
+                now = owner.symbols if owner else cells_of(TIME)
+                changes |= dict(zip(now.flat, self._delayed(owner, now, depth).symbols.flat, strict=True))
+        return _public(map_cells(lambda cell: cell.xreplace(changes), cells))
+
+    def excitation(self, estimate: Any, seconds: Any = 1) -> sp.Symbol:
+        """How well the last `seconds` of this estimate's regressions excite the weakest direction of its group."""
+        owner, span = self._gauged(estimate, "m.excitation"), read_number(seconds, "seconds", positive=True)
+        symbol = Auxiliary(f"excitation({owner.name}, {text(span)})", nonnegative=True)
+        self.gauges.setdefault(symbol, Excitation(owner, caller(), symbol, span))
+        return symbol
+
+    def spread(self, estimate: Any) -> Any:
+        """The standard error of an estimate that `LeastSquares` learns."""
+        owner = self._gauged(estimate, "m.spread")
+        gauge = Spread(owner, caller(), symbol_array(f"spread({owner.name})", owner.shape, nonnegative=True))
+        if gauge.symbols.flat[0] not in self.gauges:
+            self.gauges |= dict.fromkeys(gauge.symbols.flat, gauge)
+        symbol_for = dict(zip(owner.symbols.flat, gauge.symbols.flat, strict=True))
+        if not symbol_for.keys() >= set((wanted := self._targets(estimate, "m.spread", Role.ESTIMATE)).flat):
+            raise ModelError("m.spread was given several estimates", "call it once for each")
+        return _public(map_cells(symbol_for.get, wanted))
+
     def feedback(self, u: Any, expr: Any) -> None:
         """The control law u = expr."""
         self._equate(self.feedbacks, "m.feedback", "law", u, expr, Role.CONTROL)
@@ -191,7 +233,8 @@ class Model:
             for symbol, value in each.values().items()
         }
         banks = frozenset(symbol for symbol in symbols if self.owner[symbol].features)
-        group = Group(symbols, start, self.values(Role.TUNABLE), self.dt, banks, bool(banks) and len(members) == 1)
+        one_bank = bool(banks) and len(members) == 1
+        group = Group(symbols, start, self.values(Role.TUNABLE), self.dt, banks, one_bank, self.uneven)
         law.check(group)
         self.adaptations.append(Adaptation(members, law, group, caller()))
 
@@ -231,6 +274,16 @@ class Model:
                     f"the noise on {symbol} cannot be applied", "give measured signals a standard deviation"
                 )
         self.scenarios[name] = scenario
+
+    def resampled(self, dt: sp.Expr, uneven: bool) -> "Model":
+        """The same declarations at another sample time."""
+        other = copy(self)
+        other.dt, other.uneven = dt, uneven
+        other.adaptations = [replace(a, group=replace(a.group, dt=dt, uneven=uneven)) for a in self.adaptations]
+        return other
+
+    def gauges_of(self, adaptation: Adaptation) -> list[Gauge]:
+        return [gauge for gauge in dict.fromkeys(self.gauges.values()) if gauge.estimate in adaptation.estimates]
 
     def declared(self, *roles: Role) -> list[Declaration]:
         return [each for role in roles for each in self.declarations.values() if each.role is role]
@@ -282,6 +335,22 @@ class Model:
         self.owner.update(dict.fromkeys(symbols.flat, declaration))
         return declaration
 
+    def _gauged(self, estimate: Any, call: str) -> Declaration:
+        return self.owner[self._targets(estimate, call, Role.ESTIMATE).flat[0]]
+
+    def _delayed(self, source: Declaration | None, now: Cells, depth: int) -> Declaration:
+        """A link in the chain of internal states that delays a declaration, or time."""
+        chain = self._lagged.setdefault(source, [])
+        while len(chain) < depth:
+            name = f"{source.name if source else 'time'}_lag{len(chain) + 1}"
+            while name in self.declarations:
+                name += "_"
+            link = self._declare(name, Role.INTERNAL, None, like=now)
+            link.lag = (source.lag if source else 0) + len(chain) + 1
+            self.difference(name, chain[-1].symbols if chain else now)
+            chain.append(link)
+        return chain[depth - 1]
+
     def _attach_features(self, estimate: Declaration, features: Fourier) -> None:
         if not isinstance(features, Fourier):
             raise ModelError(f"features is {features!r}", "write features=ag.Fourier(count, length_scale=...)")
@@ -311,7 +380,7 @@ class Model:
         cells = read_cells(value, what)
         require_supported(cells, what)
         for symbol in symbols_in(*cells.flat):
-            if symbol != TIME and symbol not in self.owner and symbol not in self.open_rates:
+            if symbol != TIME and not any(symbol in known for known in (self.owner, self.open_rates, self.gauges)):
                 if symbol.name in self.declarations:
                     remedy = f"use the symbol that the declaration at {self.declarations[symbol.name].place} returned"
                 else:
@@ -344,10 +413,8 @@ class Model:
         what = f"the {noun} for {self.owner[symbols.flat[0]].name}"
         cells = fitted(self._read(right, what), symbols.shape, what, fill=False)
         for symbol, cell in zip(symbols.flat, cells.flat, strict=True):
-            if symbol in table:
-                raise ModelError(
-                    f"{symbol} already has its {noun}, from {table[symbol].place}", "remove one of the two"
-                )
+            if earlier := table.get(symbol) or self.odes.get(symbol) or self.differences.get(symbol):
+                raise ModelError(f"{symbol} already has its {noun}, from {earlier.place}", "remove one of the two")
             table[symbol] = Equation(cell, caller())
 
     def overrides(self, given: Mapping[Any, Any] | None, argument: str, *roles: Role) -> dict[sp.Symbol, sp.Expr]:

@@ -78,6 +78,11 @@ def newton(
             travelled = builder.let("travelled", abs(trial.point - start))
             floor = builder.let("floor", noise + largest(travelled))
             resolution = builder.epsilon * _ROUNDINGS * (abs(trial.point) + trial.grain + floor)
+            if reading:
+                # An active row's rounding moves a small element as far as a large one.
+                lengths = builder.let("ones", ONE, shape) @ builder.let("squares", reading.columns * reading.columns)
+                play = select(prices > 0, reading.margin / maximum(lengths, builder.tiny), ZERO)
+                resolution += abs(reading.columns) @ builder.let("play", play) * 0.125
             small = builder.whole("small", all_of(abs(moved) <= travelled * _TOLERANCE + resolution))
             settled: list[Expr] = [small, started, *([inside] if region else [])]
             if trial.slope != ONE:

@@ -149,7 +149,7 @@ class Builder:
         """Statements outside the law's smooth drift: a constraint's reaction, noise or a failure."""
         with self.nested() as body:
             yield
-        self.emit(Solver(body))
+        self.extend([Solver(body)] if body else [])
 
     @contextmanager
     def solving(self, unknown: View, near: Expr, residual: Callable[[], Expr], opaque: bool = True) -> Iterator[None]:
@@ -164,11 +164,11 @@ class Builder:
         self.emit(Solver(body, unknown, near, tuple(defining), value))
 
     @contextmanager
-    def repeat(self, name: str, count: int | Expr) -> Iterator[Counter]:
+    def repeat(self, name: str, count: int | Expr, backwards: bool = False) -> Iterator[Counter]:
         counter = self.variable(name, (), kind=Kind.INDEX).variable
         with self.nested() as body:
             yield Counter(counter)
-        self.emit(For(counter, count, body))
+        self.emit(For(counter, count, body, backwards))
 
     def require(self, tests: Sequence[Expr], otherwise: Status) -> None:
         """Ends the step with a status unless every element of every test is true."""

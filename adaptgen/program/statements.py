@@ -41,6 +41,7 @@ class For:
     counter: Variable
     count: Dimension | Expr
     body: list[Statement]
+    backwards: bool = False
 
 
 @dataclass(frozen=True)

@@ -10,17 +10,20 @@ from sympy.printing.latex import LatexPrinter
 
 from adaptgen.algebra.convexity import gradient_of
 from adaptgen.algebra.exact import Cells, cells_of, map_cells, symbols_in
+from adaptgen.algebra.symbols import DT, Auxiliary, symbol_array
 from adaptgen.algebra.text import SumOver, as_written, equations, is_long, text
 from adaptgen.design.design import Design
 from adaptgen.design.elementwise import own
 from adaptgen.design.speed_gradient import Derivation
 from adaptgen.design.updates import Update
+from adaptgen.laws.online_gradient import OnlineGradient
 from adaptgen.model.declarations import Declaration, Role
 from adaptgen.program.names import Namespace, identifier
 
 # How the left side of an equation is written, in text and in LaTeX.
 _VALUE = ("{}", "{}")
 _RATE = ("d({})/dt", r"\frac{{d}}{{dt}}\,{}")
+_NEXT = ("next({})", "{}^{{+}}")
 _DUAL = ("d(dual({}))/dt", r"\frac{{d}}{{dt}}\,\nabla\psi\left({}\right)")
 _METRIC = ("(metric * rate)({})", r"M\,\frac{{d}}{{dt}}\,{}")
 _ACCELERATION = ("(mass * d/dt + damping) d({})/dt", r"\left(m\frac{{d}}{{dt}} + d\right)\frac{{d}}{{dt}}\,{}")
@@ -106,7 +109,9 @@ def _sections(design: Design) -> Iterator[_Section]:
         if model.declared(role):
             section = _Section(title)
             for each in model.declared(role):
-                section.add(_RATE, each.symbols, controller.system.dynamics)
+                for left, table in ((_RATE, controller.system.dynamics), (_NEXT, controller.system.differences)):
+                    if own := [symbol for symbol in each.symbols.flat if symbol in table]:
+                        section.add(left, each.symbols if len(own) == each.symbols.size else cells_of(own), table)
             yield section
     errors = {derivation.error.name for derivation in controller.derivations}
     signals = {derivation.signal.name for derivation in controller.derivations if derivation.signal}
@@ -155,13 +160,23 @@ def _rates(update: Update) -> dict[sp.Symbol, sp.Expr]:
     if update.leak:
         leaks = np.array([symbol not in update.adaptation.group.banks for symbol in symbols], dtype=int)
         slopes = slopes + update.leak.strength * leaks * (cells_of(symbols) - update.leak.center)
+    if isinstance(online := update.adaptation.law.geometry, OnlineGradient):
+        slopes = slopes * online.step / (DT * Auxiliary("k", positive=True) ** online.decay)
     return update.adaptation.rates(dict(zip(symbols, update.pace * slopes, strict=True)))
 
 
 def _update(design: Design, update: Update) -> _Section:
     adaptation, rates, chart = update.adaptation, _rates(update), update.chart
-    section = _Section("Update law: -gain times " + ("g" if adaptation.law.is_plain else "the gradient"))
-    section.lines += [f"{line[0].upper()}{line[1:]}." for line in adaptation.law.describe(text)]
+    gain = "covariance" if adaptation.law.is_recursive else "gain"
+    section = _Section(f"Update law: -{gain} times " + ("g" if adaptation.law.is_plain else "the gradient"))
+    section.lines += [f"{line[0].upper()}{line[1:]}." for line in update.describe(text)]
+    for data in filter(lambda data: data.is_given or adaptation.law.is_recursive, update.measurements):
+        section.lines.append("Each row is [regressor, target], where residual = target - regressor * estimates:")
+        section.add(_VALUE, symbol_array(f"{data.name}_row", data.rows.shape), data.rows)
+    if adaptation.law.is_recursive or any(data.is_given for data in update.measurements):
+        drive = " + g" * bool(update.derivation)
+        section.lines.append(f"The gradient is the sum of -weight * residual * regressor over the rows{drive}.")
+        return section
     for definition in update.paced:
         section.add(_VALUE, definition.symbols, definition.values)
     left = (
@@ -214,11 +229,21 @@ def _sampled(design: Design) -> _Section:
     for group in design.controller.internals:
         steps.append(f"{', '.join(member.name for member in group.members)}: {group.method}.")
     numbered = [f"{number}. {step}" for number, step in enumerate(steps, 1)]
-    return _Section(f"Sampled law, with dt = {float(design.model.dt):g} s", [*numbered])
+    return _Section(
+        f"Sampled law, with dt {'given, and usually' if design.model.uneven else '='} {float(design.model.dt):g} s",
+        [*numbered],
+    )
 
 
 def _method(update: Update) -> str:
     law = update.adaptation.law
+    if law.is_recursive:
+        return (
+            "Givens rotations take each row into the root of the information"
+            + ", and the best fit in the set is found" * bool(update.rows)
+        )
+    if isinstance(law.geometry, OnlineGradient):
+        return "an explicit step" + ", then the nearest point of the set" * bool(update.rows)
     if law.noise:
         return "an explicit Euler-Maruyama step" + ", reflected at the boundary" * bool(update.rows)
     implicit = [name for name, given in (("the loss", update.costs), ("the leakage", update.leak)) if given]

@@ -12,6 +12,8 @@ from adaptgen.design.design import Design
 from adaptgen.errors import AdaptgenError
 from adaptgen.files import SIGNATURE, replacing
 from adaptgen.model.declarations import Declaration, Role
+from adaptgen.model.model import Model
+from adaptgen.running.replay import Replay
 from adaptgen.running.results import Array, Simulation
 
 _METADATA_KEY = {".png": "Software", ".svg": "Creator", ".pdf": "Creator"}
@@ -29,19 +31,49 @@ def require_plot_format(path: Path) -> None:
 
 
 def write_plot(design: Design, result: Simulation, path: Path) -> None:
+    ending = result.divergence.message if result.divergence else ""
+    _draw(path, f"{design.model.name}: {result.scenario}", ending, result.time, _panels(design, result), bool(ending))
+
+
+def write_replay_plot(model: Model, result: Replay, path: Path) -> None:
+    def curves(role: Role) -> list[_Curve]:
+        elements = ((each.name, at) for each in model.declared(role) for at in np.ndindex(each.shape))
+        return [(element_name(name, at), result[name][(slice(None), *at)], "-", (name, at)) for name, at in elements]
+
+    panels: dict[str, list[_Curve]] = {
+        "fit": [
+            (f"{what} of {name}" if len(result.fitted) > 1 else what, values, "-", (what, name))
+            for name, pair in result.fitted.items()
+            for what, values in zip(("measured side", "residual"), pair, strict=True)
+        ],
+        "estimates": curves(Role.ESTIMATE),
+        "controls": curves(Role.CONTROL),
+        "outputs": curves(Role.OUTPUT),
+    }
+    problem = next((fit.problem for fit in result.fits if fit.problem), "")
+    time = result.time if result.has_time else result.time / float(model.dt)
+    _draw(path, f"{model.name}: {Path(result.source).name}", problem, time, panels, result.diverged, result.has_time)
+
+
+def _draw(
+    path: Path,
+    heading: str,
+    trouble: str,
+    time: Array,
+    panels: dict[str, list[_Curve]],
+    diverged: bool,
+    in_seconds: bool = True,
+) -> None:
     from matplotlib.figure import Figure  # slow to import, and most commands never get here
 
-    panels = {title: curves[:_MOST_CURVES] for title, curves in _panels(design, result).items() if curves}
+    panels = {title: curves[:_MOST_CURVES] for title, curves in panels.items() if curves}
     figure = Figure(figsize=(10, 1 + 2 * len(panels)), layout="constrained")
-    ending = f"\n{textwrap.fill(result.divergence.message, 110)}" if result.divergence else ""
-    figure.suptitle(f"{design.model.name}: {result.scenario}{ending}", parse_math=False)
+    figure.suptitle("\n".join([heading, *textwrap.wrap(trouble, 110)]), parse_math=False)
     column = figure.subplots(len(panels), sharex=True, squeeze=False)[:, 0]
     for axes, (title, curves) in zip(column, panels.items(), strict=True):
         colours: dict[object, str] = {}
         lines = [
-            axes.plot(
-                *_envelope(result.time, values), style, color=colours.setdefault(key, f"C{len(colours)}"), lw=1.2
-            )[0]
+            axes.plot(*_envelope(time, values), style, color=colours.setdefault(key, f"C{len(colours)}"), lw=1.2)[0]
             for _, values, style, key in curves
         ]
         labels = [label for label, *_ in curves[:_MOST_LABELS]]
@@ -59,10 +91,10 @@ def write_plot(design: Design, result: Simulation, path: Path) -> None:
         axes.set_ylabel(title)
         axes.grid(alpha=0.3)
         axes.margins(x=0)
-        if result.divergence:
+        if diverged:
             axes.set_yscale("symlog")
             axes.locator_params("y", numticks=6)
-    column[-1].set_xlabel("time (s)")
+    column[-1].set_xlabel("time (s)" if in_seconds else "sample")
     with replacing(path) as file, warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing")  # a name in a script that the font lacks
         suffix = path.suffix.lower()

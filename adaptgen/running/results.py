@@ -1,5 +1,6 @@
 """What a simulation gives back, and its CSV form."""
 
+import math
 from dataclasses import dataclass
 from typing import Any, BinaryIO
 
@@ -55,6 +56,38 @@ class Simulation:
     def to_json(self) -> dict[str, Any]:
         keys = ("scenario", "backend", "precision", "steps", "final", "peak", "rms", "not_learned")
         return {key: getattr(self, key) for key in keys} | {"divergence": self.divergence and vars(self.divergence)}
+
+
+class History:
+    """Every `stride`-th row of a run. It is thinned only when full, so that a short run keeps every row."""
+
+    def __init__(self, width: int, capacity: int) -> None:
+        self._kept, self.stride, self.seen = np.empty((capacity, width)), 1, 0
+
+    @property
+    def rows(self) -> Array:
+        return self._kept[: math.ceil(self.seen / self.stride)]
+
+    def wanted(self, count: int) -> slice:
+        """Makes room for the next `count` rows, and says which of them to add."""
+        while math.ceil((self.seen + count) / self.stride) > len(self._kept):
+            self._kept[: (len(self._kept) + 1) // 2] = self._kept[::2].copy()
+            self.stride *= 2
+        return slice(-self.seen % self.stride, None, self.stride)
+
+    def add(self, wanted: Array, count: int) -> None:
+        first = len(self.rows)
+        self._kept[first : first + len(wanted)] = wanted
+        self.seen += count
+
+
+def by_name(signals: list[Declaration], table: Array) -> dict[str, Array]:
+    """Splits the last axis, which starts with these signals end to end."""
+    ends = np.cumsum([0, *(each.symbols.size for each in signals)])
+    return {
+        each.name: table[..., start:stop].reshape(table.shape[:-1] + each.shape)
+        for each, start, stop in zip(signals, ends, ends[1:], strict=False)
+    }
 
 
 def column_names(signals: list[Declaration]) -> list[str]:

@@ -17,9 +17,8 @@ from adaptgen.errors import AdaptgenError, ModelError
 from adaptgen.model.declarations import Role, Scenario
 from adaptgen.model.model import Model
 from adaptgen.program.nodes import Status
-from adaptgen.running.compiler import NoCompilerError, find_compiler
-from adaptgen.running.engines import Run, start_c, start_numpy
-from adaptgen.running.results import Array, Divergence, Simulation, column_names
+from adaptgen.running.engines import start
+from adaptgen.running.results import Array, Divergence, History, Simulation, by_name, column_names
 
 log = logging.getLogger("adaptgen")
 
@@ -62,33 +61,18 @@ class Simulator:
         self.loop: ClosedLoop = closed_loop(design, scenario)
         self.columns = column_names(self.loop.signals)
         self.samples = max(1, int((scenario.seconds / self.model.dt).round())) + 1
-        self.backend, self._run = self._start(design, backend)
+        self.backend, self._run = start(design, self.loop.program, self.loop.settings, precision, backend)
         self.divergence: Divergence | None = None
         self.not_learned, self._first_stall = 0, math.inf
         self._trouble = ""
 
-    def _start(self, design: Design, backend: str | None) -> tuple[str, Run]:
-        if backend != "numpy":
-            try:
-                return "c", start_c(design, self.loop, self.precision, find_compiler())
-            except NoCompilerError as error:
-                if backend == "c":
-                    raise
-                log.warning(f"{error.cause}, so the numpy target is simulated instead")
-        return "numpy", start_numpy(design, self.loop, self.precision)
-
     def run(self, progress: Progress | None = None, save: Callable[[Array], None] | None = None) -> Simulation:
         named = 1 + len(self.columns)
         width = named + len(self.loop.errors)
-        stride, done, kept = 1, 0, np.empty((min(self.samples, max(_KEPT_NUMBERS // width, 2)), width))
+        history, done = History(width, min(self.samples, max(_KEPT_NUMBERS // width, 2))), 0
         final, peak, squares = np.full(width, np.nan), np.zeros(width), np.zeros(width)
         for chunk in self._chunks():
-            # Thinned only when full, so that a run that ends early keeps every sample that it can.
-            while math.ceil((done + len(chunk)) / stride) > len(kept):
-                kept[: (len(kept) + 1) // 2] = kept[::2].copy()
-                stride *= 2
-            wanted, first = chunk[-done % stride :: stride], math.ceil(done / stride)
-            kept[first : first + len(wanted)] = wanted
+            history.add(chunk[history.wanted(len(chunk))], len(chunk))
             by_column = np.ascontiguousarray(chunk.T)
             final, peak = chunk[-1], np.maximum(peak, np.abs(by_column).max(axis=1))
             squares += np.square(by_column).sum(axis=1)
@@ -97,22 +81,15 @@ class Simulator:
                 save(chunk[:, :named])
             if progress:
                 progress(done, self.samples)
-        kept = kept[: math.ceil(done / stride)]
+        kept, signals = history.rows, self.loop.signals
         if self.not_learned:
             log.warning(
                 f"the step returned NOT_LEARNED at {self.not_learned:,} of {done:,} samples, first at "
                 f"t = {self._first_stall:g} s: a set was empty, a solver reached its cap, or a step would not be stable"
             )
 
-        def by_name(table: Array) -> dict[str, Array]:
-            ends = np.cumsum([1, *(each.symbols.size for each in self.loop.signals)])
-            return {
-                each.name: table[..., start:stop].reshape(table.shape[:-1] + each.shape)
-                for each, start, stop in zip(self.loop.signals, ends, ends[1:], strict=False)
-            }
-
         def summary(row: Array) -> dict[str, Any]:
-            return {name: values.tolist() for name, values in by_name(row).items()} if done else {}
+            return {name: values.tolist() for name, values in by_name(signals, row[1:]).items()} if done else {}
 
         return Simulation(
             scenario=self.scenario.name,
@@ -120,9 +97,9 @@ class Simulator:
             precision=self.precision.value,
             steps=max(done - 1, 0),
             time=kept[:, 0],
-            signals=by_name(kept),
+            signals=by_name(signals, kept[:, 1:]),
             errors=dict(zip(map(str, self.loop.errors), kept[:, named:].T, strict=True)),
-            stride=stride,
+            stride=history.stride,
             final=summary(final),
             peak=summary(peak),
             rms=summary(np.sqrt(squares / max(done, 1))),
@@ -138,9 +115,9 @@ class Simulator:
         applied = np.zeros((loop.rows + 1 + delay, max(1, len(self.model.symbols(Role.CONTROL)))))
         noise, plant, substeps = np.zeros((loop.rows, max(1, loop.noise.size))), loop.plant.copy(), np.ones(1)
         bound = np.array([min(1e150, max([_DIVERGED, *(1e6 * np.abs([*loop.plant, *loop.settings]))]))])
-        for start in range(0, self.samples, loop.rows):
-            count = min(loop.rows, self.samples - start)
-            ticks = np.arange(start, start + count, dtype=float)
+        for first in range(0, self.samples, loop.rows):
+            count = min(loop.rows, self.samples - first)
+            ticks = np.arange(first, first + count, dtype=float)
             times = ticks / float(1 / dt) if (1 / dt).is_Integer else ticks * float(dt)
             if loop.noise.size:
                 noise[:count] = loop.noise * random.standard_normal((count, loop.noise.size))

@@ -91,13 +91,12 @@ class ContinuousLaw:
 
 def read_law(subject: Subject) -> ContinuousLaw:
     machine = _Machine(subject)
-    before = {field: machine.value_of(field) for field in subject.step.fields}
+    named = [field for field in subject.step.fields if field.scope is not Scope.LEARNING or field in subject.symbols]
+    before = {field: machine.value_of(field) for field in named}
     machine.run(subject.step.functions[0].body)
     rates, results, jumps = {}, {}, {}
-    for field in subject.step.fields:
-        if field.scope in (Scope.ESTIMATE, Scope.INTERNAL) or (
-            field.scope is Scope.LEARNING and field in subject.symbols
-        ):
+    for field in named:
+        if field.scope in (Scope.ESTIMATE, Scope.INTERNAL, Scope.LEARNING):
             for old, new in zip(before[field].flat, machine.values[field].flat, strict=True):
                 start, slope = map(machine.written_out, machine.expand(new))
                 # A jump that does not shrink with the sample time stays in the rate, and spoils the proof.
@@ -105,7 +104,7 @@ def read_law(subject: Subject) -> ContinuousLaw:
         elif field.scope is Scope.OUTPUT:
             for symbol, value in zip(subject.symbols[field].flat, machine.values[field].flat, strict=True):
                 results[symbol] = machine.written_out(machine.expand.start(value))
-    weights = {field: before[field][..., 0] for field in subject.step.fields if field.bank}
+    weights = {field: before[field][..., 0] for field in named if field.bank}
     balances = {rate: machine.written_out(balance) for rate, balance in machine.balances.items()}
     return ContinuousLaw(rates, results, weights, machine.sums, jumps, balances, machine.computed)
 
@@ -170,13 +169,15 @@ class _Machine:
     def run(self, statements: Sequence[Statement]) -> None:
         for statement in statements:
             match statement:
+                case Assign(target) if target.variable.scope is Scope.LEARNING and target.variable not in self.values:
+                    pass  # a solver's own memory
                 case Assign(target, value) if target.variable in self.given:
                     self.computed[self.values[target.variable].item()].append(
                         self.expand.start(self._evaluate(value).item())
                     )
                 case Assign():
                     self._assign(statement)
-                case For(counter, int(repeats), body):
+                case For(counter, int(repeats), body, backwards=False):
                     for self.counters[counter] in range(repeats):
                         self.run(body)
                 case If(body=[Return(status)]) if status:

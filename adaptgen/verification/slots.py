@@ -23,6 +23,7 @@ from adaptgen.algebra.signs import Positivity, positivity, sign_of
 from adaptgen.algebra.symbols import Auxiliary
 from adaptgen.algebra.text import text
 from adaptgen.claims import Deadzone, Momentum, Storage
+from adaptgen.verification.data import data_claims
 from adaptgen.verification.loop import Loop, Values
 from adaptgen.verification.verdicts import Claim, Verdict
 
@@ -31,16 +32,9 @@ _POSITIVE = Auxiliary("some amount", positive=True)
 
 def slot_claims(loop: Loop, group: Storage, function: sp.Expr | None, ideal: Values) -> Iterator[Claim]:
     """`function` is the Lyapunov function that the group serves, if there is one."""
-    if group.slope is not None:
-        yield _potential(loop, group, group.slope)
-    if group.metric is not None:
-        yield _metric(loop, group, group.metric, function is not None)
-    signals = [] if group.metric is None else symbols_in(*group.metric.flat)
-    if not {*group.symbols, *loop.subject.tunables}.issuperset(signals):
-        detail = "the metric moves slowly; one that swings with the signals can drive the estimates away"
-        yield Claim("steady_metric", Verdict.ASSUMED, detail)
-    if function is not None and group.inverse is None and (group.slope is not None or group.metric is not None):
-        yield _coercive(loop, group)
+    yield from data_claims(loop, group, function is not None)
+    if not group.learned_metric:
+        yield from _geometry(loop, group, function is not None)
     convex = [_convex(loop, group, name) for name in dict.fromkeys(term.name for term in group.terms)]
     yield from convex
     if function is not None and any(term.name != "regularizer" for term in group.terms):
@@ -62,6 +56,19 @@ def slot_claims(loop: Loop, group: Storage, function: sp.Expr | None, ideal: Val
     if group.gate != sp.true:
         detail = f"the other claims hold while {text(group.gate)}; otherwise the estimates stand still, and V may rise"
         yield Claim("gate", Verdict.ASSUMED, detail)
+
+
+def _geometry(loop: Loop, group: Storage, tracking: bool) -> Iterator[Claim]:
+    if group.slope is not None:
+        yield _potential(loop, group, group.slope)
+    if group.metric is not None:
+        yield _metric(loop, group, group.metric, tracking)
+    signals = [] if group.metric is None else symbols_in(*group.metric.flat)
+    if not {*group.symbols, *loop.subject.tunables}.issuperset(signals):
+        detail = "the metric moves slowly; one that swings with the signals can drive the estimates away"
+        yield Claim("steady_metric", Verdict.ASSUMED, detail)
+    if tracking and group.inverse is None and (group.slope is not None or group.metric is not None):
+        yield _coercive(loop, group)
 
 
 def _nominal(loop: Loop, cells: Cells | Sequence[sp.Expr]) -> Cells:

@@ -52,7 +52,9 @@ def descent_claim(loop: Loop, group: Storage) -> Claim:
     residual = loop.form(_storage_rate(loop, group, anywhere, ideal_sums), ideal_sums)
     if residual.is_zero:
         plain = all(term.name != "regularizer" and not term.weight.has(*group.symbols) for term in group.terms)
-        alone = plain and not (group.momentum or group.multipliers or group.leak or group.temperature)
+        alone = plain and not (
+            group.momentum or group.multipliers or group.leak or group.temperature or group.is_online
+        )
         detail = (
             "the law follows the exact gradient in its metric" + ", so with the signals held the loss falls" * alone
         )

@@ -26,6 +26,9 @@ def verify_subject(subject: Subject) -> Verification:
     claims = list(_declared_values(subject))
     if not subject.arguments and not subject.descents:
         return Verification(claims)
+    if subject.uneven:
+        detail = "the claims are read from the step for even samples; the one for uneven samples has the same law"
+        claims.append(Claim("uneven_samples", Verdict.ASSUMED, detail))
     law = read_law(replace(subject, step=for_precision(subject.step, single=False)))
     ideal: dict[sp.Symbol, sp.Expr] = {}
     owned: list[tuple[Storage, Claim]] = []

@@ -1,0 +1,155 @@
+"""What a law does with a sample before it learns: rows, their excitation, their Fisher metric and their memory."""
+
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+import sympy as sp
+
+from adaptgen.algebra.exact import cells_of, symbols_in
+from adaptgen.algebra.symbols import Auxiliary
+from adaptgen.design.measurement import Measurement
+from adaptgen.design.memories import fading, remember
+from adaptgen.design.rows import RowFilter, Rows, plain_rows
+from adaptgen.design.updates import Update
+from adaptgen.design.workspace import Workspace
+from adaptgen.laws.natural import Fisher
+from adaptgen.model.declarations import Excitation
+from adaptgen.model.model import Model
+from adaptgen.program.builder import size_of
+from adaptgen.program.nodes import ONE, ZERO, Apply, Expr, Number, Span, View, select, sqrt, total
+
+_LAG_GAP = 1.5  # sample times, past which a sample is not the one after the last
+
+
+@dataclass
+class Data:
+    """`rows` holds those that the step has formed. Where a law needs none, it works from the residual."""
+
+    gate: Expr | None = None
+    rows: dict[Measurement, Rows] = field(default_factory=dict)
+
+
+class DataWriter:
+    def __init__(self, work: Workspace, model: Model, update: Update) -> None:
+        self.work, self.builder, self.lowering, self.model, self.update = (
+            work,
+            work.builder,
+            work.lowering,
+            model,
+            update,
+        )
+        self.name = work.identifiers[update.adaptation.estimates[0].name]
+        self.result = Data()
+        self.usable: sp.Basic = sp.true
+
+    def write(self, valid: sp.Basic) -> Data:
+        """`valid` is a further condition on learning. Proofs take the results of this part as given."""
+        work, builder, update, rows = self.work, self.builder, self.update, self.result.rows
+        fisher = update.adaptation.law.fisher
+        gauges = [gauge for gauge in self.model.gauges_of(update.adaptation) if isinstance(gauge, Excitation)]
+        with builder.reaction():
+            lags = self._lags()
+            # A gate that waits for excitation must not keep out the data that would open it.
+            waits = not self.model.gauges.keys().isdisjoint(symbols_in(update.gate))
+            self.usable = lags if waits else lags & update.gate
+            for data in update.measurements:
+                if data.is_given or gauges or fisher or work.records is not None:
+                    rows[data] = self._rows(data)
+            for gauge in gauges:
+                self._excitation(gauge)
+            for data in rows:
+                self._hand_over(data, update.gate)
+            if fisher:
+                self._fisher(fisher)
+        self.result.gate = self._test(sp.And(update.gate, valid, lags))
+        return self.result
+
+    def _test(self, condition: sp.Basic) -> Expr | None:
+        return None if condition == sp.true else self.lowering.lower("gate", cells_of(condition))
+
+    def _lags(self) -> sp.Basic:
+        """True once every lagged value that the law reads is a real one."""
+        work, builder, update, depth = self.work, self.builder, self.update, self.update.lag
+        if not depth:
+            return sp.true
+        self.builder.comment("Lagged values count only once that many samples have come without a gap.")
+        unbroken = work.elapsed and work.elapsed < Number(self.model.dt) * _LAG_GAP
+        ready = builder.whole("has_lags", work.run_length(f"{self.name}_lags", depth + 1, unbroken, None) > depth)
+        filtered = [r for data in update.measurements if data.is_filtered for r in data.declared_costs()]
+        if losses := [cost.value for cost in update.declared if cost not in filtered]:
+            with builder.when(ready):
+                builder.comment("A bad value would stay among the lags if it were rejected, so it is passed over.")
+                with builder.when(~work.is_modest(sqrt(abs(self.lowering.let("losses", cells_of(losses)))))):
+                    builder.assign(ready, ZERO)
+                    builder.assign(work.stalled, ONE)
+        flag = cells_of(Auxiliary(f"{self.name} has lags", real=True))
+        self.lowering.bind(flag, builder.let("lags_count", select(ready, ONE, ZERO)))
+        return flag.item() > 0
+
+    def _rows(self, data: Measurement) -> Rows:
+        if data.is_filtered:
+            return RowFilter(self.work, self.model, data).write(self._test(self.usable))
+        if self.usable == sp.true:
+            return plain_rows(self.work, data)
+        builder = self.builder
+        rows = Rows(
+            builder.let("data_rows", ZERO, data.rows.shape), builder.let("data_weights", ZERO, data.weights.shape)
+        )
+        with builder.when(self._test(self.usable)):
+            builder.assign(rows.values, self.lowering.lower("data_rows", data.rows))
+            builder.assign(rows.weights, self.lowering.lower("data_weights", data.weights))
+        return rows
+
+    def _excitation(self, gauge: Excitation) -> None:
+        work, builder = self.work, self.builder
+        builder.comment("Excitation: between 1/n of the least eigenvalue of the recent Gramian, and all of it.")
+        rate = Number(1 / gauge.seconds)
+        information = fading(work, f"{self.name}_recent", list(self.result.rows.values()), rate)
+        level = builder.let("excitation", rate / total(information.variances()))
+        work.give(cells_of(gauge.symbol), level)
+
+    def _hand_over(self, data: Measurement, gate: sp.Basic) -> None:
+        work, builder, rows = self.work, self.builder, self.result.rows[data]
+        if gate != sp.true and (data.regression.memory or work.records is not None):
+            test = self.lowering.lower("gate", cells_of(gate))
+            rows = replace(rows, weights=builder.let("gated_weights", select(test, rows.weights, ZERO)))
+        if work.records is not None:
+            self._record(data, rows, rows if data.is_linear else self._rows(data.measured_side()))
+        if data.regression.memory:
+            information = remember(work, self.update.adaptation.group, data, rows)
+            rows = Rows(information.upper, information.pivots)
+        if data.is_given:
+            work.give(data.given[0], rows.values)
+            work.give(data.given[1], rows.weights)
+
+    def _record(self, data: Measurement, rows: Rows, measured: Rows) -> None:
+        """For a replay: each row, its residual before it is learned from, its measured side and 1, times √weight."""
+        work, builder, size = self.work, self.builder, len(data.estimates)
+        assert work.records is not None
+        field = work.records[data] = work.state(f"{data.name}_record", (rows.count, size + 4), "for a replay")
+        record = work.pending[field] = builder.declare("record", field.shape)
+        point = self.lowering.let("point", cells_of(data.estimates))
+        with builder.repeat("equation", rows.count) as j:
+            scale, row = builder.let("row_scale", sqrt(rows.weights[j])), rows.values[j]
+            residual = row[size] - row[Span(0, size)] @ point
+            builder.pack(record[j], [scale * part for part in (row, residual, measured.values[j][size], ONE)])
+
+    def _fisher(self, fisher: Fisher) -> None:
+        work, builder, metric = self.work, self.builder, self.update.chart.metric
+        assert metric is not None
+        size = size_of(metric.shape[:1])
+        builder.comment("The Fisher metric: a fading mean of weight * regressor' * regressor, plus a floor.")
+        mean = work.kept(f"{self.name}_fisher", (size, size), "the fading sum")
+        mass = work.kept(f"{self.name}_fisher_mass", (), "its total weight")
+        kept = builder.let("kept", Apply("exp", -(self.lowering.lower("rate", cells_of(fisher.rate)) * work.dt)))
+        builder.assign(mass, kept * mass + ONE)
+        builder.assign(mean, select(abs(mean) > builder.tiny, kept * mean, ZERO))
+        for rows in self.result.rows.values():
+            for row, weight in rows.each(builder):
+                regressor = builder.let("regressor", row[Span(0, size)])
+                builder.assign(mean, weight * regressor.column * regressor, accumulate=True)
+        matrix: View = builder.let("fisher", mean / mass)
+        floor = self.lowering.lower("floor", cells_of(fisher.floor))
+        with builder.repeat("index", size) as i:
+            builder.assign(matrix[i][i], floor + builder.epsilon * (64 * size) * matrix[i][i], accumulate=True)
+        work.give(np.asarray(metric), matrix)

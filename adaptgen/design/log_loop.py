@@ -1,0 +1,74 @@
+"""A replay as an array program: a loop that feeds recorded samples to the generated step."""
+
+from dataclasses import dataclass, replace
+
+from adaptgen.algebra.exact import symbols_in
+from adaptgen.design.controller import Controller
+from adaptgen.design.design import Design
+from adaptgen.model.declarations import Declaration, Role
+from adaptgen.program.builder import Builder, size_of, unpack
+from adaptgen.program.names import Namespace
+from adaptgen.program.nodes import ZERO, Apply, Kind, Number, Scope, Status, select
+from adaptgen.program.statements import CallStep, Program
+
+_RECORD_NUMBERS = 2**17  # so that a chunk stays in the cache while it is summed up
+
+
+@dataclass(frozen=True)
+class LogLoop:
+    """`run(count, intervals, samples, waiting, record)` takes up to `rows` samples.
+
+    A row of the record holds the signals, the step's records of its regressions and then its status. `waiting` is
+    the time since the last sample that was accepted.
+    """
+
+    program: Program
+    rows: int
+    width: int
+    signals: list[Declaration]
+
+
+def logged_signals(controller: Controller) -> list[Declaration]:
+    """What a log must hold. A control is among them if anything takes it for the one that was really applied."""
+    model = controller.system.model
+    readers = [value for update in controller.updates for value in update.reads()]
+    applied = set(symbols_in(*readers, *replace(controller, feedback={}, outputs={}).after_learning()))
+    controls = [each for each in model.declared(Role.CONTROL) if not applied.isdisjoint(each.symbols.flat)]
+    computed = {symbol: law for symbol, law in controller.feedback.items() if model.owner[symbol] not in controls}
+    needed = replace(controller, feedback=computed).needed_symbols()
+    needed |= {rate.source for u in controller.updates for data in u.measurements for rate in data.rates.values()}
+    return [e for e in model.declared(Role.STATE, Role.INPUT) if not needed.isdisjoint(e.symbols.flat)] + controls
+
+
+def log_loop(design: Design, logged: list[Declaration]) -> LogLoop:
+    step, builder = design.step, Builder(Namespace(design.step.program.names))
+    assert step.interval
+    shown = design.model.declared(Role.ESTIMATE, Role.CONTROL, Role.OUTPUT)
+    sources = [*((step.fields | step.results)[each] for each in shown), *step.records.values()]
+    width = sum(size_of(source.shape) for source in sources) + 1
+    rows = max(_RECORD_NUMBERS // width, 16)
+    with builder.function("start", [builder.variable("settings", (1,), Scope.ARGUMENT)]):
+        pass
+    count = builder.variable("count", (), Scope.ARGUMENT, Kind.INDEX)
+    intervals, samples, waiting, record = (
+        builder.variable(name, shape, Scope.ARGUMENT)
+        for name, shape in (
+            ("intervals", (rows,)),
+            ("samples", (rows, sum(each.symbols.size for each in logged))),
+            ("waiting", (1,)),
+            ("record", (rows, width)),
+        )
+    )
+    with builder.function("run", [count, intervals, samples, waiting, record]), builder.repeat("k", count) as k:
+        given = dict(zip(logged, unpack(samples[k], [each.shape for each in logged]), strict=True))
+        for each, field in (step.fields | step.logged).items():
+            if field.variable.scope is Scope.INPUT:
+                builder.assign(field, given.get(each, ZERO))
+        elapsed = builder.let("since", waiting[0] + intervals[k])
+        builder.assign(step.interval, elapsed)
+        status = builder.variable("outcome", ())
+        builder.emit(CallStep(status.variable))
+        accepted = Apply("or", *(Apply("eq", status, Number(int(s))) for s in (Status.OK, Status.NOT_LEARNED)))
+        builder.assign(waiting[0], select(accepted, ZERO, elapsed))
+        builder.pack(record[k], [*sources, status])
+    return LogLoop(builder.program(step.program.name, step.program.fields), rows, width, shown)

@@ -1,0 +1,220 @@
+"""Running the generated step over a log, in chunks, so that memory stays bounded."""
+
+import itertools
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import orjson
+import sympy as sp
+
+from adaptgen.algebra.exact import rational
+from adaptgen.backends.printer import Precision
+from adaptgen.design.design import design
+from adaptgen.design.log_loop import log_loop, logged_signals
+from adaptgen.design.updates import Update
+from adaptgen.errors import AdaptgenError, ModelError
+from adaptgen.logs import Chunk, Signal, open_log
+from adaptgen.model.model import Model
+from adaptgen.program.builder import size_of
+from adaptgen.program.nodes import Status
+from adaptgen.running.engines import start
+from adaptgen.running.fit import Fit, FitSums
+from adaptgen.running.results import Array, History, Simulation, by_name
+
+_KEPT_NUMBERS = 2**21
+_SAME_RATE = 0.01
+_RUNAWAY = 1e30
+
+
+@dataclass(frozen=True)
+class Replay:
+    """`result["a"]` is the history of an estimate, a control or an output, at the entries of `result.time`."""
+
+    source: str
+    backend: str
+    precision: str
+    rows: int
+    """Those that the step took."""
+    skipped_rows: int
+    """Those with a cell that is empty or not a number, and those that the step rejected."""
+    has_time: bool
+    time: Array
+    """Seconds from the first row. Without a time column, rows are the model's `dt` apart."""
+    signals: dict[str, Array]
+    fitted: dict[str, tuple[Array, Array]]
+    """For each equation of a regression, its measured side and its residual, both weighted."""
+    stride: int
+    """The histories keep every `stride`-th row."""
+    final: dict[str, Any]
+    spread: dict[str, Any]
+    fits: list[Fit]
+    """One for each `m.adapt` that has a regression."""
+    warnings: list[str]
+    diverged: bool
+
+    @property
+    def relative_residual(self) -> float | None:
+        return max((fit.relative_residual for fit in self.fits), default=None)
+
+    @property
+    def unidentified(self) -> list[str]:
+        return [each for fit in self.fits if fit.excitation for each in fit.excitation.unidentified]
+
+    def __getitem__(self, name: str) -> Array:
+        return self.signals[name]
+
+    def __repr__(self) -> str:
+        return f"<Replay of {self.source}: {self.rows} rows, giving {', '.join(self.signals)}>"
+
+    def to_json(self) -> dict[str, Any]:
+        keys = ("final", "rows", "skipped_rows", "relative_residual", "unidentified", "spread", "warnings", "diverged")
+        content = {key: getattr(self, key) for key in keys} | {"fits": self.fits}
+        # JSON has no NaN, so a spread that is not known becomes null.
+        return orjson.loads(orjson.dumps(content, option=orjson.OPT_SERIALIZE_NUMPY))
+
+
+class Replayer:
+    """One log and one model, compiled and ready to run once."""
+
+    def __init__(
+        self, model: Model, source: Any, mapping: Mapping[str, str] | None, backend: str | None, precision: Precision
+    ) -> None:
+        self.precision, self.warnings = precision, list[str]()
+        self.logged = logged_signals(design(model).controller)
+        if not self.logged:
+            raise ModelError(
+                f"{model.name} reads no signal, so a log has nothing to give it", "declare m.input", model.place
+            )
+        for each in self.logged:
+            if len(each.shape) > 1:
+                raise ModelError(f"a log cannot give the matrix {each.name}", "declare it as vectors", each.place)
+        if isinstance(source, Simulation):
+            source = {"t": source.time} | source.signals
+        self.log = open_log(source, [Signal(e.name, e.shape[0] if e.shape else None) for e in self.logged], mapping)
+        chunks = self.log.chunks()
+        first = next(chunks)
+        self._chunks, self.has_time = itertools.chain([first], chunks), first.time is not None
+        self.model = model.resampled(self._usual_interval(model, first), uneven=True)
+        self.design = design(self.model, [each for each in self.logged if each.symbols.flat[0] in model.feedbacks])
+        self.loop = log_loop(self.design, self.logged)
+        self.backend, self._run = start(self.design, self.loop.program, np.zeros(1), precision, backend)
+
+    def _usual_interval(self, model: Model, first: Chunk) -> sp.Expr:
+        if first.time is None or len(first.time) < 2:
+            return model.dt
+        usual = float(np.median(np.diff(first.time) / np.diff(first.index)))
+        if abs(usual / float(model.dt) - 1) < _SAME_RATE:
+            return model.dt
+        if model.differences or not 0.02 < usual / float(model.dt) < 50:
+            self.warnings.append(
+                f"The log's rows are {usual:.4g} s apart, and the model's dt is {float(model.dt):g} s. The log's "
+                f"times were used; if they are not seconds, name the unit, as in --map t={self.log.time_column}:ms."
+            )
+        return rational(float(f"{usual:.4g}"))
+
+    def _records(self) -> Iterator[tuple[Array, Array, Array]]:
+        """Times, intervals and rows of the loop's record."""
+        loop, last, waiting = self.loop, 0.0, np.zeros(1)
+        record, origin = np.zeros((loop.rows, loop.width)), None
+        for chunk in self._chunks:
+            origin = int(chunk.index[0]) if origin is None else origin
+            time: Array = (chunk.index - origin) * np.float64(self.model.dt) if chunk.time is None else chunk.time
+            intervals, last = np.diff(time, prepend=last), time[-1]
+            for begin in range(0, len(time), loop.rows):
+                part = slice(begin, begin + loop.rows)
+                samples = np.column_stack([chunk.values[each.name][part] for each in self.logged])
+                self._run(len(samples), intervals[part], samples, waiting, record)
+                yield time[part], intervals[part], record[: len(samples)]
+
+    def _sums(self, update: Update) -> FitSums:
+        group, data = update.adaptation.group, update.measurements
+        redundancy = max(float(group.nominal(each.redundancy(group.dt), "the filter")) for each in data)
+        return FitSums(
+            list(map(str, group.symbols)), all(each.is_linear for each in data), bool(group.banks), redundancy
+        )
+
+    def run(self) -> Replay:
+        signals, records = self.loop.signals, self.design.step.records
+        named = sum(each.symbols.size for each in signals)
+        sums = {
+            u.adaptation: (self._sums(u), sum(size_of(records[d].shape[:1]) for d in u.measurements))
+            for u in self.design.controller.updates
+            if u.measurements
+        }
+        # Where each equation's record ends, which is just after its residual, measured side and scale.
+        ends = named + np.cumsum(
+            [fit.size + 4 for fit, equations in sums.values() for _ in range(equations)], dtype=int
+        )
+        shown = np.concatenate([np.arange(named), ends - 2, ends - 3])
+        history = History(1 + len(shown), max(_KEPT_NUMBERS // (1 + len(shown)), 2))
+        rejected, stalled, first_rejected, final = 0, 0, 0.0, np.zeros(named)
+        for time, intervals, record in self._records():
+            if record[:, -1].any():
+                stalled += int(np.count_nonzero(record[:, -1] == Status.NOT_LEARNED))
+                taken = (record[:, -1] == Status.OK) | (record[:, -1] == Status.NOT_LEARNED)
+                first_rejected = first_rejected if rejected else float(time[taken.argmin()])
+                rejected += int(np.count_nonzero(~taken))
+                time, intervals, record = time[taken], intervals[taken], record[taken]
+            if not len(time):
+                continue
+            begin = named
+            for fit, equations in sums.values():
+                part = record[:, begin : (begin := begin + equations * (fit.size + 4))]
+                with np.errstate(over="ignore", invalid="ignore"):
+                    fit.add(
+                        part.reshape(len(time), equations, -1), np.where(intervals, intervals, float(self.model.dt))
+                    )
+            wanted = history.wanted(len(time))
+            history.add(np.column_stack([time[wanted], record[wanted][:, shown]]), len(time))
+            final = record[-1, :named].copy()
+        if not history.seen:
+            raise AdaptgenError(
+                f"the step rejected every row of {self.log.label}, because a value that it computes is not finite",
+                "check for a logarithm, a root or a division that the log's values leave undefined",
+            )
+        values = by_name(signals, final)
+        diverged = rejected > history.seen or bool(np.abs(final).max() > _RUNAWAY)
+        fits, spread = list[Fit](), dict[str, Array]()
+        for adaptation, (fit, _) in [] if diverged else sums.items():
+            fits.append(fit.finish(np.concatenate([values[each.name].ravel() for each in adaptation.estimates])))
+            spread |= {} if fits[-1].spread is None else by_name(adaptation.estimates, fits[-1].spread)
+        self._warn(rejected, first_rejected, stalled, diverged)
+        table, labels = history.rows, [f"equation {i + 1}" for i in range(len(ends))]
+        measured, residuals = np.split(table[:, 1 + named :].T, 2)
+        return Replay(
+            source=self.log.label,
+            backend=self.backend,
+            precision=self.precision.value,
+            rows=history.seen,
+            skipped_rows=self.log.skipped_rows + rejected,
+            has_time=self.has_time,
+            time=table[:, 0],
+            signals=by_name(signals, table[:, 1:]),
+            fitted=dict(zip(labels, zip(measured, residuals, strict=True), strict=True)),
+            stride=history.stride,
+            final={name: value.tolist() for name, value in values.items()},
+            spread={name: value.tolist() for name, value in spread.items()},
+            fits=fits,
+            warnings=[*self.warnings, *(fit.problem for fit in fits if fit.problem)],
+            diverged=diverged,
+        )
+
+    def _warn(self, rejected: int, first_rejected: float, stalled: int, diverged: bool) -> None:
+        if skipped := self.log.skipped_rows:
+            places = ", ".join(map(str, self.log.first_skipped)) + ", ..." * (skipped > len(self.log.first_skipped))
+            self.warnings.append(f"Skipped {_rows(skipped)} with a cell that is empty or not a number, at {places}.")
+        if rejected:
+            self.warnings.append(
+                f"The step rejected {_rows(rejected)}, first at t = {first_rejected:g} s, because a value that it "
+                "computes was not finite."
+            )
+        if stalled:
+            self.warnings.append(f"The step returned NOT_LEARNED at {_rows(stalled)}.")
+        if diverged:
+            self.warnings.append("The replay diverged: do not use the estimates.")
+
+
+def _rows(count: int) -> str:
+    return f"{count:,} row{'s' * (count != 1)}"
