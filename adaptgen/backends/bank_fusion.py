@@ -161,6 +161,9 @@ def _inlined(node: Expr) -> Expr:
         return node
     if node.operation == "sqrt":
         return Apply("pow_inline", node.args[0], Number(0.5))
+    if node.operation == "max" and isinstance(value := node.args[0], View) and node.args[1] == ZERO:
+        # gcc makes a branch of a comparison with zero whose result is squared, and then does not vectorise.
+        return (value + abs(value)) * 0.5
     inline = f"{node.operation}_inline"
     return Apply(inline, *node.args) if inline in OPERATIONS else node
 

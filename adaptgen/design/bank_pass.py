@@ -22,7 +22,8 @@ class BankPass:
         assert estimate.features and self.weights.bank
         self.bank = estimate.features.bank(self.builder, self.name, self.weights.bank, arguments.size)
         lowered = work.lowering.lower(f"{self.name}_arguments", arguments)
-        self.arguments = self.builder.stored(f"{self.name}_arguments", lowered, arguments.shape)
+        stored = self.builder.stored(f"{self.name}_arguments", lowered, arguments.shape)
+        self.arguments = self.bank.prepare(self.builder, stored)
         constraint = update.adaptation.law.constraint
         self.ball = constraint.set if constraint and isinstance(constraint.set, Ball) else None
         self.dual = None

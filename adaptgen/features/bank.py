@@ -19,9 +19,16 @@ class Bank(ABC):
     """The size of argument below which the features can be computed."""
     formula: ClassVar[str]
 
+    def prepare(self, builder: Builder, arguments: View) -> View:
+        """The arguments as the passes take them. This runs once, before any of them."""
+        return arguments
+
     @abstractmethod
     def activations(self, builder: Builder, arguments: View) -> View:
-        """Starts a pass. A feature that a printer adds as padding must come out as zero."""
+        """Statements of a pass. A feature that a printer adds as padding must come out as zero.
+
+        The last operation must not be a sum, which the verifier would split into sums over the bank.
+        """
 
     def apply(self, weights: Expr, activations: View) -> Expr:
         return weights @ activations

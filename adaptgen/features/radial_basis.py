@@ -74,7 +74,9 @@ class RadialBasis(Features):
         return RadialBank(
             name,
             ONE,
-            builder.table(f"{name}_reach", np.array(3e38), note="about the largest float32"),
+            builder.table(
+                f"{name}_reach", np.array(2 * np.abs([lower, upper]).max()), note="only NaN is not below this"
+            ),
             builder.table(
                 f"{name}_centers",
                 self.centers.T,
@@ -100,18 +102,20 @@ class RadialBank(Bank):
     lower: View
     upper: View
     tail: View
-    formula = "exp(-sharpness * |{arguments} - centers|^2)"
+    formula = "positive part of exp(-sharpness * |{arguments} - centers|^2) - tail"
+
+    def prepare(self, builder: Builder, arguments: View) -> View:
+        return builder.let(f"{self.name}_point", minimum(maximum(arguments, self.lower), self.upper))
 
     def activations(self, builder: Builder, arguments: View) -> View:
-        point = builder.let(f"{self.name}_point", minimum(maximum(arguments, self.lower), self.upper))
-        if point.shape == (1,):
-            squares: Expr = Apply("square", point[0] - self.centers[0])
+        if arguments.shape == (1,):
+            squares: Expr = Apply("square", arguments[0] - self.centers[0])
         else:
-            ones = builder.constant(f"{self.name}_ones", cells_of([sp.S.One] * size_of(point.shape)))
-            squares = ones @ Apply("square", point.column - self.centers)
-        distance = builder.let(f"{self.name}_squared_distance", squares)
-        bell = Apply("exp", -(self.sharpness * distance))
-        return builder.let(f"{self.name}_feature", maximum(bell - self.tail, ZERO))
+            ones = builder.constant(f"{self.name}_ones", cells_of([sp.S.One] * size_of(arguments.shape)))
+            squares = ones @ Apply("square", arguments.column - self.centers)
+        exponent = builder.let(f"{self.name}_exponent", self.sharpness * builder.let(f"{self.name}_square", squares))
+        bell = builder.let(f"{self.name}_bell", Apply("exp", -exponent) - self.tail)
+        return builder.let(f"{self.name}_feature", maximum(bell, ZERO))
 
 
 def _read(value: Any, what: str) -> Array:
