@@ -91,7 +91,7 @@ def test_forgetting_bounds_the_covariance(tmp_path):
     controller = Stepper(linear(3, ag.LeastSquares(0.9, 100)), tmp_path).controller()
     for _ in range(600):
         controller.step(x=[1e-3, 1, 1], y=1)
-    root = np.sqrt(controller.learning.w_pivots)[:, None] * controller.learning.w_upper[:, :3]
+    root = np.sqrt(controller.learning.w_pivots)[:, None] * controller.learning.w_upper
     assert 100 < np.linalg.inv(root.T @ root).diagonal().max() < 2 * 100 / 0.9**6
 
 

@@ -116,8 +116,7 @@ class DataWriter:
         if work.records is not None:
             self._record(data, rows, rows if data.is_linear else self._rows(data.measured_side()))
         if data.regression.memory:
-            information = remember(work, self.update.adaptation.group, data, rows)
-            rows = Rows(information.upper, information.pivots)
+            rows = remember(work, self.update.adaptation.group, data, rows)
         if data.is_given:
             work.give(data.given[0], rows.values)
             work.give(data.given[1], rows.weights)

@@ -53,11 +53,11 @@ class LeastSquaresWriter(ProximalWriter):
         builder, size = self.builder, self.size
         start = cells_of([self.adaptation.group.start[symbol] for symbol in self.symbols]).astype(float)
         prior = map_cells(lambda value: 1 / value, self.covariance).astype(float)
-        first = np.column_stack([np.eye(size), start])
         information = Information(
             builder,
             self._kept("pivots", (size,), "D, where the information is U' D U", prior),
-            self._kept("upper", (size, size + 1), "U, and U * estimates beside it", first),
+            self._kept("upper", (size, size), "U", np.eye(size)),
+            self._kept("targets", (size,), "U times the best fit", start),
         )
         reported = self._kept("reported", (size,), "the estimates that the last step gave", start)
         point = builder.declare(f"{self.name}_next", (size,))
@@ -72,8 +72,8 @@ class LeastSquaresWriter(ProximalWriter):
             if isinstance(drive := self.problem.force, View):
                 builder.comment("The tracking error pushes through the covariance.")
                 push = information.whitened(builder.let("push", drive)) / information.pivots
-                builder.assign(information.upper[Span(0, size)][size], -push, accumulate=True)
-            builder.assign(point, information.solve("best"))
+                builder.assign(information.targets, -push, accumulate=True)
+            information.solve(point)
             builder.assign(reported, point)
             if region := self._region():
                 self._confine(information, region, point)
@@ -102,9 +102,9 @@ class LeastSquaresWriter(ProximalWriter):
         builder, size, factor = self.builder, self.size, self.geometry.forgetting
         if factor == 1:
             return
-        builder.assign(information.pivots, maximum(self.forgetting * information.pivots, builder.tiny))
+        builder.assign(information.pivots, self.forgetting * information.pivots + builder.tiny)
         builder.comment(
-            "Against wind-up, one estimate in turn is checked. If its variance has grown past the limit, just",
+            "Against wind-up, one estimate in turn is checked. If its variance has grown past the limit, just "
             "enough information is added to bring it back. That is centred on the best fit, which does not move.",
         )
         turn = self._kept("turn", (), "which estimate is checked next")
@@ -119,7 +119,7 @@ class LeastSquaresWriter(ProximalWriter):
         with builder.when(lacking > 0):
             row = builder.let("floor_row", ZERO, (size + 1,))
             builder.assign(row[at], ONE)
-            builder.assign(row[size], information.solve("best")[at])
+            builder.assign(row[size], information.solve(builder.declare("best", (size,)))[at])
             information.absorb(row, lacking)
 
     def _absorb(self, information: Information) -> None:
@@ -155,7 +155,7 @@ class LeastSquaresWriter(ProximalWriter):
                 inside = region.project(builder, model, point)
                 self._fall_back(inside, inside, {point: self.before})
                 return
-            upper = builder.let("unit_upper", information.upper[Span(0, size)][Span(0, size)])
+            upper = information.upper
             weighted = builder.let("weighted", builder.let("sizes", maximum(information.pivots, least)).column * upper)
             matrix = builder.let("information", Transpose(upper) @ weighted)
             self.lowering.bind(metric, matrix)

@@ -6,7 +6,7 @@ from adaptgen.algebra.exact import symbols_in
 from adaptgen.design.controller import Controller
 from adaptgen.design.design import Design
 from adaptgen.model.declarations import Declaration, Role
-from adaptgen.program.builder import Builder, size_of, unpack
+from adaptgen.program.builder import Builder, size_of
 from adaptgen.program.names import Namespace
 from adaptgen.program.nodes import ZERO, Apply, Kind, Number, Scope, Status, select
 from adaptgen.program.statements import CallStep, Program
@@ -16,7 +16,7 @@ _RECORD_NUMBERS = 2**17  # so that a chunk stays in the cache while it is summed
 
 @dataclass(frozen=True)
 class LogLoop:
-    """`run(count, intervals, samples, waiting, record)` takes up to `rows` samples.
+    """`run(count, intervals, waiting, record, *samples)` takes up to `rows` samples of each logged signal.
 
     A row of the record holds the signals, the step's records of its regressions and then its status. `waiting` is
     the time since the last sample that was accepted.
@@ -50,17 +50,17 @@ def log_loop(design: Design, logged: list[Declaration]) -> LogLoop:
     with builder.function("start", [builder.variable("settings", (1,), Scope.ARGUMENT)]):
         pass
     count = builder.variable("count", (), Scope.ARGUMENT, Kind.INDEX)
-    intervals, samples, waiting, record = (
+    intervals, waiting, record, *samples = (
         builder.variable(name, shape, Scope.ARGUMENT)
         for name, shape in (
             ("intervals", (rows,)),
-            ("samples", (rows, sum(each.symbols.size for each in logged))),
             ("waiting", (1,)),
             ("record", (rows, width)),
+            *((f"{each.name}_samples", (rows, *each.shape)) for each in logged),
         )
     )
-    with builder.function("run", [count, intervals, samples, waiting, record]), builder.repeat("k", count) as k:
-        given = dict(zip(logged, unpack(samples[k], [each.shape for each in logged]), strict=True))
+    with builder.function("run", [count, intervals, waiting, record, *samples]), builder.repeat("k", count) as k:
+        given = {each: column[k] for each, column in zip(logged, samples, strict=True)}
         for each, field in (step.fields | step.logged).items():
             if field.variable.scope is Scope.INPUT:
                 builder.assign(field, given.get(each, ZERO))

@@ -11,21 +11,23 @@ from adaptgen.design.workspace import Workspace
 from adaptgen.laws.memory import Forgetting, HistoryStack, Window
 from adaptgen.laws.slots import Group
 from adaptgen.numerics.history_stack import offer
-from adaptgen.numerics.information import Information
+from adaptgen.numerics.information import Information, factor_gramian
 from adaptgen.program.builder import section, size_of
 from adaptgen.program.nodes import ONE, ZERO, Apply, Counter, Expr, Transpose, all_of, select, sqrt
 
 
-def remember(work: Workspace, group: Group, data: Measurement, rows: Rows) -> Information:
+def remember(work: Workspace, group: Group, data: Measurement, rows: Rows) -> Rows:
     memory = data.regression.memory
     assert memory
     work.builder.comment(f"Memory: the loss is {memory.describe(work.show)}.")
-    if isinstance(memory, Forgetting):
-        return fading(work, data.name, [rows], work.lowering.lower("rate", cells_of(memory.rate)))
     if isinstance(memory, Window):
         return _window(work, data.name, rows, memory.samples(group))
-    assert isinstance(memory, HistoryStack)
-    return _stack(work, data.name, rows, memory.size)
+    if isinstance(memory, Forgetting):
+        information = fading(work, data.name, [rows], work.lowering.lower("rate", cells_of(memory.rate)))
+    else:
+        assert isinstance(memory, HistoryStack)
+        information = _stack(work, data.name, rows, memory.size)
+    return Rows(information.rows(), information.pivots)
 
 
 def fading(work: Workspace, name: str, sources: list[Rows], rate: Expr) -> Information:
@@ -45,11 +47,12 @@ def _kept_factor(work: Workspace, name: str, rows: Rows) -> Information:
     return Information(
         work.builder,
         work.kept(f"{name}_pivots", (size,), "D, where the Gramian is U' D U"),
-        work.kept(f"{name}_upper", (size, size + 1), "U, and the targets beside it", np.eye(size, size + 1)),
+        work.kept(f"{name}_upper", (size, size), "U", np.eye(size)),
+        work.kept(f"{name}_targets", (size,), "U times the best fit"),
     )
 
 
-def _window(work: Workspace, name: str, rows: Rows, samples: int) -> Information:
+def _window(work: Workspace, name: str, rows: Rows, samples: int) -> Rows:
     """Rows are taken only from the sum of the ring's last turn, so rounding lasts for one turn and no longer."""
     builder, (count, width) = work.builder, (size_of((length,)) for length in rows.values.shape)
     ring = work.state(f"{name}_ring", (samples, count * width), "the weighted rows in the window")
@@ -76,11 +79,7 @@ def _window(work: Workspace, name: str, rows: Rows, samples: int) -> Information
     noise = builder.declare("noise", (width,))
     with builder.repeat("index", width) as i:
         builder.assign(noise[i], builder.epsilon * (8 * math.isqrt(samples) + 8) * (peak[i] + newer[i][i]))
-    information = Information(
-        builder, builder.declare("pivots", (width - 1,)), builder.declare("upper", (width - 1, width))
-    )
-    information.factor(builder.let("gramian", older + newer), noise)
-    return information
+    return Rows(*factor_gramian(builder, builder.let("gramian", older + newer), noise))
 
 
 def _stack(work: Workspace, name: str, rows: Rows, size: int) -> Information:

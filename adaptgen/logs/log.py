@@ -60,10 +60,10 @@ class Log:
             self.first_skipped += block.lines[~keep][: _NAMED_SKIPS - len(self.first_skipped)].tolist()
             for start in range(0, len(kept), CHUNK_ROWS):
                 part = slice(start, start + CHUNK_ROWS)
-                values = {}
+                values, taken = {}, part if keep.all() else kept[part]
                 for name, columns in self._matched.items():
-                    entries = [block.numbers[column][kept[part]] for column in columns]
-                    values[name] = np.column_stack(entries) if name in self._vectors else entries[0]
+                    entries = [block.numbers[column][taken] for column in columns]
+                    values[name] = np.column_stack(entries) if name in self._vectors else entries[0].copy()
                 yield Chunk(None if time is None else time[part], kept[part] + before, values)
         if not self.rows:
             raise self._nothing_usable(sorted(barren), used)

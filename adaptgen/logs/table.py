@@ -14,7 +14,7 @@ Floats = NDArray[np.float64]
 Integers = NDArray[np.int64]
 Cells = NDArray[Any]
 
-CHUNK_ROWS = 200_000
+CHUNK_ROWS = 2**15  # so that a chunk stays in the cache while its columns are put side by side
 LINE_LENGTH = 1_000_000
 COLUMNS = 20_000
 LINES_ABOVE_DATA = 2_000

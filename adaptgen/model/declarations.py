@@ -9,7 +9,7 @@ import sympy as sp
 
 from adaptgen.algebra.exact import Cells, cells_of
 from adaptgen.errors import ModelError, Place
-from adaptgen.features.fourier import Fourier
+from adaptgen.features.bank import Features
 from adaptgen.laws.law import Law
 from adaptgen.laws.slots import Chart, Group
 
@@ -37,7 +37,7 @@ class Declaration:
     measured: bool = True
     ranges: dict[sp.Symbol, tuple[sp.Expr, sp.Expr]] = field(default_factory=dict)
     ideal: Cells | None = None
-    features: Fourier | None = None
+    features: Features | None = None
     arguments: Cells | None = None
     """Of an unknown function, or of the bank that learns it."""
     derivative_of: "Declaration | None" = None

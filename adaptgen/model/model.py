@@ -14,7 +14,7 @@ from adaptgen.algebra.exact import Cells, cells_of, map_cells, read_cells, read_
 from adaptgen.algebra.symbols import TIME, Auxiliary, symbol_array
 from adaptgen.algebra.text import text
 from adaptgen.errors import ModelError, caller
-from adaptgen.features.fourier import Fourier
+from adaptgen.features.bank import Features
 from adaptgen.laws.constraints import Constraint
 from adaptgen.laws.langevin import Langevin
 from adaptgen.laws.law import read_law
@@ -120,7 +120,7 @@ class Model:
         return _public(function.symbols)
 
     def estimate(
-        self, name: str, size: Size = None, of: Any = None, initial: Any = 0, features: Fourier | None = None
+        self, name: str, size: Size = None, of: Any = None, initial: Any = 0, features: Features | None = None
     ) -> Any:
         """What is learned. `of` is its ideal value; without it, the verifier solves for one."""
         ideal = None if of is None else self._read(of, f"the ideal value of {name}")
@@ -351,9 +351,12 @@ class Model:
             chain.append(link)
         return chain[depth - 1]
 
-    def _attach_features(self, estimate: Declaration, features: Fourier) -> None:
-        if not isinstance(features, Fourier):
-            raise ModelError(f"features is {features!r}", "write features=ag.Fourier(count, length_scale=...)")
+    def _attach_features(self, estimate: Declaration, features: Features) -> None:
+        if not isinstance(features, Features):
+            raise ModelError(
+                f"features is {features!r}",
+                "give ag.Fourier(count, length_scale=...) or ag.RadialBasis(centers, widths)",
+            )
         used = [] if estimate.ideal is None else symbols_in(*estimate.ideal.flat)
         functions = [self.owner[s].arguments for s in used if self.role_of(s) is Role.UNKNOWN_FUNCTION]
         if not functions or len(estimate.shape) > 1:

@@ -10,6 +10,7 @@ from adaptgen.analysis.excitation import TOLERANCE, Excitation, classify, identi
 from adaptgen.running.results import Array
 
 _BLOCKS = 128
+_WELL_POSED = 1e-4  # of each column's square, left once the columns before it are taken out
 _POOR = 0.5  # of the measured side, left in the residual
 _POOR_VARIATION = 0.87  # of its variation about its mean, which leaves three quarters of the variance
 
@@ -62,10 +63,10 @@ class FitSums:
                 self._sums.append(np.zeros(6))
             stop = min(len(records), start + self._length - filled)
             rows = records[start:stop].reshape(-1, records.shape[2])
-            residual, measured, scale = np.ascontiguousarray(rows[:, width:].T)
-            self._roots[-1] = _root(self._roots[-1], rows[:, :width])
-            products = (residual @ residual, measured @ measured, scale @ scale, scale @ measured)
-            self._sums[-1] += (intervals[start:stop].sum(), np.count_nonzero(scale), *products)
+            products = rows.T @ rows
+            self._roots[-1] = _root(self._roots[-1], _condensed(rows[:, :width], products[:width, :width]))
+            sums = (*products.diagonal()[width:], products[-1, -2])
+            self._sums[-1] += (intervals[start:stop].sum(), np.count_nonzero(rows[:, -1]), *sums)
             self._samples, start = self._samples + stop - start, stop
 
     def finish(self, final: Array) -> Fit:
@@ -115,6 +116,12 @@ class FitSums:
         noise = least * math.sqrt(self.redundancy / (rows - rank)) if rows > rank else math.nan
         spread = noise * np.linalg.norm(right[:rank] / values[:rank, None], axis=0) / lengths
         return least, np.where(np.linalg.norm(right[rank:], axis=0) > 1e-4, np.nan, spread)
+
+
+def _condensed(rows: Array, gramian: Array) -> Array:
+    """A root of the Gramian, where that loses few digits. It is several times faster than rotating the rows."""
+    root, failed = lapack.dpotrf(gramian)
+    return rows if failed or not (root.diagonal() ** 2 > _WELL_POSED * gramian.diagonal()).all() else root
 
 
 def _root(*blocks: Array) -> Array:

@@ -124,9 +124,9 @@ class Replayer:
             intervals, last = np.diff(time, prepend=last), time[-1]
             for begin in range(0, len(time), loop.rows):
                 part = slice(begin, begin + loop.rows)
-                samples = np.column_stack([chunk.values[each.name][part] for each in self.logged])
-                self._run(len(samples), intervals[part], samples, waiting, record)
-                yield time[part], intervals[part], record[: len(samples)]
+                count, samples = len(time[part]), (chunk.values[each.name][part] for each in self.logged)
+                self._run(count, intervals[part], waiting, record, *samples)
+                yield time[part], intervals[part], record[:count]
 
     def _sums(self, update: Update) -> FitSums:
         group, data = update.adaptation.group, update.measurements
