@@ -147,6 +147,8 @@ class Subject:
     arguments: list[LyapunovArgument]
     descents: list[Storage]
     """The laws that have no Lyapunov function."""
+    written_out: Sequence[str] = ()
+    """Banks whose weights are ordinary estimates. The plant holds their features, with ideal weights."""
     uneven: bool = False
     """Is this the fixed-rate form of a step that takes its interval as an argument?"""
 

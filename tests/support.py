@@ -119,8 +119,7 @@ class Stepper:
                     {"".join(f"fwrite(&{place}, sizeof {place}, 1, stdout);" for place in [*places, "status"])}
                 }}
                 return 0;
-            }}
-            """
+            }}\n"""
         for file, text in sources.items():
             (self.folder / file).write_text(text)
         units = [file for file in sources if file.endswith(".c")]

@@ -83,6 +83,105 @@ def test_a_states_derivative_is_recovered_from_the_plant(declared_first):
     assert ag.simulate(m, seconds=10).final["w"] == pytest.approx([2, 0.5], rel=1e-3)
 
 
+@pytest.mark.parametrize("plant", ["mass", "time constant", "squared", "nominal"])
+def test_plants_that_are_not_linear_in_an_unknown_or_have_none(plant):
+    m = ag.Model("first_order", dt=0.002)
+    x, u, c, w = m.state("x"), m.control("u"), m.unknown("c", true=2), m.estimate("w", 2)
+    rate, expected = {
+        "mass": (u / c, [2, 0]),
+        "time constant": ((u - x) / c, [2, 1]),
+        "squared": (u - c**2 * x, [1, 4]),
+        "nominal": (u - x, [-3, 2]),
+    }[plant]
+    m.ode(x, rate)
+    m.feedback(u, sp.sin(m.t) + sp.cos(4 * m.t))
+    equation = sp.Eq(m.d(x), w[0] * x + w[1] * u) if plant == "nominal" else sp.Eq(m.d(w[0] * x) + w[1] * x, u)
+    m.adapt(w, ag.Regression(equation, filter=20), geometry=EXACT)
+    m.scenario("real", odes={x: 2 * u - 3 * x} if plant == "nominal" else None)
+    assert ag.simulate(m).final["w"] == pytest.approx(expected, abs=1e-3)
+
+
+def test_an_arms_accelerations_are_recovered_through_its_mass_matrix():
+    m = ag.Model("arm", dt=0.001)
+    q, v, u = m.state("q", 2), m.state("v", 2), m.control("u", 2)
+    a, a_hat = m.unknown("a", 3, true=[3.34, 0.97, 1.04]), m.estimate("a_hat", 3)
+
+    def mass(p):
+        return sp.Matrix(
+            [[p[0] + 2 * p[2] * sp.cos(q[1]), p[1] + p[2] * sp.cos(q[1])], [p[1] + p[2] * sp.cos(q[1]), p[1]]]
+        )
+
+    def coriolis(p):
+        return p[2] * sp.sin(q[1]) * sp.Matrix([-v[1] * (2 * v[0] + v[1]), v[0] ** 2])
+
+    m.ode(q, v)
+    m.ode(v, mass(a).LUsolve(u - coriolis(a)))
+    m.feedback(u, sp.Matrix([sp.sin(m.t), sp.cos(3 * m.t)]) - v - q)
+    m.adapt(a_hat, ag.Regression(sp.Eq(u, mass(a_hat) * m.d(q, 2) + coriolis(a_hat)), filter=20), geometry=EXACT)
+    assert ag.simulate(m, seconds=10).final["a_hat"] == pytest.approx([3.34, 0.97, 1.04], abs=1e-3)
+
+
+@pytest.mark.parametrize("target", TARGETS)
+def test_rejected_samples_do_not_corrupt_differences_or_lags(tmp_path, target):
+    q, log = ringing(0.002 * np.arange(3000)), arx_log()
+    q[::97], q[1000:1100], log["y"][::13] = np.nan, np.nan, np.nan
+    found = Stepper(oscillator(), tmp_path).run({"q": q}, target)
+    assert [found["k"][-1], found["c"][-1]] == pytest.approx([25.04, 0.4], rel=1e-3)
+    assert Stepper(arx(), tmp_path).run(log, target)["w"][-1] == pytest.approx([1.5, -0.7, 0.5], abs=1e-12)
+
+
+def test_a_control_and_its_first_lag_are_one_signal():
+    m = ag.Model("fir", dt=1)
+    y, u, w = m.input("y"), m.control("u"), m.estimate("w", 2)
+    m.feedback(u, -y)
+    m.adapt(w, ag.Regression(sp.Eq(y, w[0] * u + w[1] * m.lag(u))))
+    with pytest.raises(ag.ModelError, match="for the one before"):
+        ag.derive(m)
+
+
+@pytest.mark.parametrize("features", [ag.RadialBasis([-1, 0, 1], 0.8), ag.Fourier(5, seed=2)], ids=str)
+@pytest.mark.parametrize("outputs", [None, 2])
+def test_least_squares_writes_a_bank_out(tmp_path, features, outputs):
+    def model(geometry):
+        m = ag.Model("curve", dt=1)
+        x, y = m.input("x"), m.input("y", outputs)
+        f = m.estimate("f", of=m.unknown_function("h", x, outputs), features=features)
+        m.adapt(f, ag.Regression(sp.Eq(y, f)), geometry=geometry)
+        return m
+
+    x = np.random.default_rng(0).uniform(-2, 2, 50)
+    y, rows = (
+        np.column_stack([np.sin(x), x**2][: outputs or 1]),
+        np.array([features.vector(p).T for p in x], float)[:, 0],
+    )
+    found = Stepper(model(EXACT), tmp_path).run({"x": x, "y": y})
+    assert found["f_weights"][-1].ravel() == pytest.approx(np.linalg.lstsq(rows, y)[0].T.ravel(), rel=1e-6)
+    # Those are the features of the fused bank, whose first step is along them.
+    fused = Stepper(model(ag.OnlineGradient(1)), tmp_path).run({"x": x, "y": y})
+    assert np.ravel(fused["f"][0]) == pytest.approx(y[0] * (rows[0] @ rows[0]))
+
+
+def test_a_bank_in_concurrent_learning_and_behind_a_lag():
+    basis, true = ag.RadialBasis([-1, 0, 1], 0.8), [1, -2, 0.5]
+    for discrete in (False, True):
+        m = ag.Model("field", dt=0.01)
+        x, u = m.state("x"), m.control("u")
+        h = m.unknown_function("h", x, true=basis.vector(x).dot(true))
+        h_hat, error = m.estimate("h_hat", of=h, features=basis), x - sp.sin(m.t)
+        m.feedback(u, sp.cos(m.t) - 3 * error - h_hat)
+        if discrete:
+            m.difference(x, x + 0.01 * (h + u))
+            m.adapt(
+                h_hat, ag.Regression(sp.Eq(100 * (x - m.lag(x)), m.lag(h_hat) + u)), geometry=ag.OnlineGradient(0.02, 0)
+            )
+        else:
+            m.ode(x, h + u)
+            stack = ag.Regression(sp.Eq(m.d(x), h_hat + u), memory=ag.HistoryStack(10))
+            m.adapt(h_hat, ag.Lyapunov(error**2 / 2, error=error), stack, geometry=ag.Gain(5))
+            assert [verdicts(m)[name] for name in ("cancellation", "approximation")] == ["proved", "assumed"]
+        assert ag.simulate(m, seconds=60).final["h_hat_weights"] == pytest.approx(true, abs=0.01)
+
+
 def arx(uneven=False):
     m = ag.Model("arx", dt=0.1, uneven=uneven)
     y, u, w = m.input("y"), m.input("u"), m.estimate("w", 3)

@@ -6,7 +6,7 @@ import padasip
 import pytest
 import scipy.optimize
 import sympy as sp
-from support import Stepper, run_firmware, verdicts
+from support import Stepper, edited, run_firmware, verdicts
 
 import adaptgen as ag
 
@@ -175,6 +175,7 @@ def composite(geometry, **regression):
     ("geometry", "regression"),
     [
         (ag.LeastSquares(0.999, 10), {"filter": 20}),
+        (ag.LeastSquares(), {"filter": 20}),
         (ag.Gain(5), {"filter": 20, "memory": ag.Forgetting(0.5)}),
         (ag.Gain(5), {"filter": 20, "memory": ag.Window(2)}),
         (ag.Gain(5), {"memory": ag.HistoryStack(8, window=0.05)}),
@@ -183,7 +184,14 @@ def composite(geometry, **regression):
 def test_composite_adaptation_is_proved_and_finds_the_parameters(geometry, regression):
     model = composite(geometry, **regression)
     assert verdicts(model)["cancellation"] == "proved"
-    assert ag.simulate(model, seconds=15).final["a_hat"] == pytest.approx([2, -1], abs=0.005)
+    result = ag.simulate(model, seconds=15)
+    assert result.final["a_hat"] == pytest.approx([2, -1], abs=0.005)
+    assert result.peak["u"] < 20
+
+
+def test_a_composite_equation_with_a_wrong_sign_is_pointed_out(tmp_path):
+    wrong = edited("wing_rock_concurrent", tmp_path, ("u + W_hat.dot(basis))", "u - W_hat.dot(basis))"))
+    assert verdicts(wrong)["consistent_loss"] == "undecided"
 
 
 def test_the_tracking_error_pushes_through_the_covariance(tmp_path):

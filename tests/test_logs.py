@@ -155,7 +155,7 @@ def test_skipped_rows_are_counted_wherever_a_block_ends(saved, monkeypatch, bloc
     for _ in range(2):
         chunks = list(log.chunks())
         assert np.concatenate([chunk.index for chunk in chunks]).tolist() == [1, 5]
-        assert np.concatenate([chunk.time for chunk in chunks]).tolist() == [0, 4]
+        assert np.concatenate([chunk.time for chunk in chunks]).tolist() == [1, 5]
         assert (log.rows, log.skipped_rows, log.first_skipped) == (2, 6, [2, 6, 7, 8, 10])
 
 

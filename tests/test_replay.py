@@ -118,9 +118,9 @@ def test_the_summaries_cover_a_log_of_many_chunks():
 
 def test_a_large_mean_does_not_pass_for_a_fit_and_slow_learning_is_told_apart():
     x, noise = np.random.default_rng(0).normal(size=(2, 500))
-    assert "of the variation" in ag.replay(linear("x"), {"x": x, "y": 1000 + noise}).warnings[0]
+    assert "of its variation" in ag.replay(linear("x"), {"x": x, "y": 1000 + noise}).warnings[0]
     assert "has not converged" in ag.replay(linear("x", ag.Gain(1e-4)), {"x": x, "y": 3 * x}).warnings[0]
-    assert "Nothing was learned" in ag.replay("pendulum_id", {"theta": x[:50]}).warnings[0]
+    assert "Nothing was learned" in ag.replay("pendulum_id", {"theta": x[:50]}).warnings[-1]
 
 
 def test_a_nonlinear_equation_is_judged_against_its_measured_side():
@@ -174,3 +174,72 @@ def test_an_explicit_law_that_runs_away_is_reported():
     result = ag.replay(linear("x", ag.OnlineGradient(1, 0)), {"x": np.full(900, 30.0), "y": np.ones(900)})
     assert result.diverged
     assert "diverged" in result.warnings[-1]
+
+
+def lagging(dt=0.01):
+    m = ag.Model("lagging", dt=dt)
+    y, u, w = m.input("y"), m.input("u"), m.estimate("w", 2)
+    m.adapt(w, ag.Regression(sp.Eq(m.d(y), w[0] * y + w[1] * u), filter=20), geometry=ag.LeastSquares(0.99))
+    return m
+
+
+def response(time):
+    """It solves y' = -2 y + 3 u."""
+    y = np.sin(time) + np.cos(time / 3)
+    return {"y": y, "u": (np.cos(time) - np.sin(time / 3) / 3 + 2 * y) / 3}
+
+
+RHYTHMS = {
+    "two rates": np.concatenate([np.arange(0, 0.1, 0.0005), np.arange(0.1, 30, 0.08)]),
+    "bursts": (0.04 * np.arange(750)[:, None] + 1e-4 * np.arange(4)).ravel(),
+}
+
+
+@pytest.mark.parametrize("rhythm", RHYTHMS)
+def test_logs_with_an_irregular_rhythm_lose_neither_rows_nor_time(rhythm):
+    time = RHYTHMS[rhythm]
+    result = ag.replay(lagging(), response(time) | {"t": time})
+    assert (result.final["w"], result.warnings) == (pytest.approx([-2, 3], rel=0.005), [])
+    slow = ag.replay(linear("x", ag.Gain(0.05)), {"t": time, "x": 0 * time, "y": 1 + 0 * time})
+    assert slow.final["offset"] == pytest.approx(1 - np.exp(-0.05 * time[-1]), rel=0.005)
+
+
+def test_a_signal_that_is_logged_only_in_every_tenth_row():
+    time = 0.002 * np.arange(10_000)
+    log = response(time) | {"t": time}
+    log["u"][np.arange(10_000) % 10 > 0] = np.nan
+    assert ag.replay(lagging(0.002), log).final["w"] == pytest.approx([-2, 3], rel=0.005)
+
+
+def test_a_model_that_needs_time_says_when_it_has_none():
+    time = 0.02 * np.arange(500)
+    assert "taken as 0.01 s apart" in ag.replay(lagging(), response(time)).warnings[0]
+    with pytest.raises(ag.AdaptgenError, match="whether 'host_time' is the time"):
+        ag.replay(lagging(), response(time) | {"host_time": time})
+    assert not ag.replay(lagging(), response(time) | {"host_time": time}, {"t": "none"}).warnings
+
+
+@pytest.mark.parametrize("backend", ["c", "numpy"])
+def test_empty_first_rows_do_not_shift_time(backend):
+    m = ag.Model("ramp", dt=0.1)
+    y, w = m.input("y"), m.estimate("w", 2)
+    m.adapt(w, ag.Regression(sp.Eq(y, w[0] * m.t + w[1])), geometry=ag.LeastSquares(covariance=sp.oo))
+    time = 0.1 * np.arange(30)
+    log = {"volts": np.where(time < 1, np.nan, 2 * time + 1)}
+    for each in (log, log | {"t": time}):
+        assert ag.replay(m, each, {y: "volts"}, backend).final["w"] == pytest.approx([2, 1])
+
+
+def test_each_equation_is_judged_by_itself_against_the_side_that_was_written():
+    m = ag.Model("pair", dt=1)
+    x, y, w = m.input("x"), m.input("y", 2), m.estimate("w", 2)
+    m.adapt(w, ag.Regression(sp.Eq(y, sp.Matrix([100 * x + w[0] * x**2, w[1] * x]))), geometry=ag.LeastSquares())
+    xs, first, second = np.random.default_rng(0).normal(size=(3, 400))
+    (warning,) = ag.replay(m, {"x": xs, "p": 100 * xs + first, "q": second}, {"y": ["p", "q"]}).warnings
+    assert warning.startswith("Bad fit in equation 2")
+
+
+def test_estimates_that_a_constraint_holds_back_are_shown_beside_the_best_fit():
+    x = np.random.default_rng(0).normal(size=100)
+    result = ag.replay(linear("x", constraint=ag.Projection(ag.Box(-1.5, 1.5))), {"x": x, "y": 2 * x})
+    assert (result.final["c_x"], result.fits[0].best) == (pytest.approx(1.5), pytest.approx([0, 2]))

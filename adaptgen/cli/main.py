@@ -165,10 +165,10 @@ def replay(
     # One --map may be followed by several pairs.
     for pair in [*(pairs or []), *(more or [])]:
         name, _, column = pair.partition("=")
-        if not (pairs and name and column) or mapping.setdefault(name, column) != column:
-            raise AdaptgenError(
-                f"cannot use the argument {pair!r}", "give one log, and --map NAME=COLUMN once for each name"
-            )
+        if not (pairs and name and column):
+            raise AdaptgenError(f"cannot use the argument {pair!r}", "give one log, and pairs as --map NAME=COLUMN")
+        if mapping.setdefault(name, column) != column:
+            raise AdaptgenError(f"{name} is mapped twice", "keep one")
     logging.getLogger("adaptgen.replay").disabled = not json  # the text holds the warnings itself
     with terminal.ProgressBar("Replaying"):
         result = adaptgen.replay(model, log, mapping, backend, precision, plot)

@@ -5,10 +5,25 @@ import sympy as sp
 from adaptgen.algebra.exact import cells_of
 from adaptgen.algebra.symbols import DT, TIME
 from adaptgen.design.workspace import Outcome, Workspace
-from adaptgen.program.nodes import ZERO, Apply, Kind, Number, Scope, Status, Variable, View, all_of, minimum, select
+from adaptgen.program.nodes import (
+    ONE,
+    ZERO,
+    Apply,
+    Kind,
+    Number,
+    Scope,
+    Status,
+    Variable,
+    View,
+    all_of,
+    maximum,
+    minimum,
+    select,
+)
+from adaptgen.program.statements import Assign
 
 LONGEST = 32
-"""Sample times, which is the most that one interval counts for in learning and in internal states."""
+"""The most that an interval counts for in learning and in internal states, in units of dt or of the one before."""
 
 
 class Clock:
@@ -18,6 +33,17 @@ class Clock:
         note = "seconds since the last sample that was accepted"
         self.interval = Variable(work.dt.variable.name, (), Scope.INPUT, note=note).view if uneven else None
         self.time: View | None = None
+        self.total: View | None = None
+        """The state that holds the time, with uneven samples."""
+
+    def count_missed(self) -> None:
+        """Differences and lags must know of the hole that a rejected sample leaves among even ones."""
+        builder, work = self.builder, self.work
+        missed = work.state("missed", (), "samples rejected since the last that was accepted")
+        builder.before_rejecting = [Assign(missed, ONE, accumulate=True)]
+        with builder.reaction():
+            work.elapsed = builder.let("elapsed", work.dt * (missed + ONE))
+            work.pending[missed] = builder.let("none_missed", ZERO)
 
     def read_interval(self) -> None:
         builder, work, given = self.builder, self.work, self.interval
@@ -28,13 +54,19 @@ class Clock:
         forward = Apply("or", given > 0, all_of(~started, given >= 0))
         builder.require([Apply("isfinite", given), forward], Status.BAD_INPUT)
         work.elapsed = builder.let("elapsed", select(started, given, ZERO))
-        work.dt = builder.let("interval", select(given > 0, minimum(given, Number(LONGEST * self.dt)), Number(self.dt)))
+        builder.comment("A pause counts only so far, or one sample would be learned from for all of it.")
+        last, nominal = work.state("last_interval", (), "what the last interval counted for"), Number(self.dt)
+        work.usual = builder.let("usual", minimum(maximum(last, nominal), Number(LONGEST * self.dt)))
+        work.dt = work.pending[last] = builder.let(
+            "interval", select(given > 0, minimum(given, work.usual * LONGEST), nominal)
+        )
         work.lowering.bind(cells_of(DT), work.dt)
 
     def read_time(self) -> None:
         builder, work = self.builder, self.work
-        if work.elapsed:
+        if self.interval:
             before, outcome = work.state("time", (), "seconds since the first sample"), Outcome()
+            self.total = before
             self.time = work.pending[before] = work.add("time", before, work.elapsed, outcome)
             work.pending |= {key: value for key, value in outcome.values.items() if isinstance(key, View)}
         else:

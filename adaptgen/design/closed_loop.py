@@ -197,8 +197,8 @@ class _LoopWriter:
                 values[each] = self._evaluate(f"{each.name}_now", each.symbols)
         if self.errors:
             values[None] = self._evaluate("errors", cells_of(list(self.errors.values())))
-        if self.step.interval:
-            self.builder.assign(self.step.interval, Number(self.model.dt))
+        if self.step.clock.interval:
+            self.builder.assign(self.step.clock.interval, Number(self.model.dt))
         noises = unpack(noise, [each.shape for each in self.sensed]) if noise else [ZERO] * len(self.sensed)
         for each, added in zip(self.sensed, noises, strict=True):
             self.builder.assign(self.step.fields[each], values[each] + added)
@@ -209,7 +209,7 @@ class _LoopWriter:
         controls = self.model.declared(Role.CONTROL)
         sources = {each: self.step.fields[each] for each in self.model.declared(Role.ESTIMATE)} | self.step.results
         # With uneven samples, it is the step that brings continuous internal states up to this one.
-        late = [each for group in self.internals for each in group.members] if self.step.interval else []
+        late = [each for group in self.internals for each in group.members] if self.step.clock.interval else []
         sources |= {each: self.step.fields[each] for each in late}
         values: dict[Declaration | None, Expr] = {each: self._copy(each, view, "now") for each, view in sources.items()}
         if late and self.errors:

@@ -31,13 +31,8 @@ class Data:
 
 class DataWriter:
     def __init__(self, work: Workspace, model: Model, update: Update) -> None:
-        self.work, self.builder, self.lowering, self.model, self.update = (
-            work,
-            work.builder,
-            work.lowering,
-            model,
-            update,
-        )
+        self.work, self.builder, self.lowering = work, work.builder, work.lowering
+        self.model, self.update = model, update
         self.name = work.identifiers[update.adaptation.estimates[0].name]
         self.result = Data()
         self.usable: sp.Basic = sp.true
@@ -73,7 +68,7 @@ class DataWriter:
         if not depth:
             return sp.true
         self.builder.comment("Lagged values count only once that many samples have come without a gap.")
-        unbroken = work.elapsed and work.elapsed < Number(self.model.dt) * _LAG_GAP
+        unbroken = work.elapsed < Number(self.model.dt) * _LAG_GAP
         ready = builder.whole("has_lags", work.run_length(f"{self.name}_lags", depth + 1, unbroken, None) > depth)
         filtered = [r for data in update.measurements if data.is_filtered for r in data.declared_costs()]
         if losses := [cost.value for cost in update.declared if cost not in filtered]:
@@ -114,7 +109,8 @@ class DataWriter:
             test = self.lowering.lower("gate", cells_of(gate))
             rows = replace(rows, weights=builder.let("gated_weights", select(test, rows.weights, ZERO)))
         if work.records is not None:
-            self._record(data, rows, rows if data.is_linear else self._rows(data.measured_side()))
+            measured = data.measured_side()
+            self._record(data, rows, self._rows(measured) if measured else rows)
         if data.regression.memory:
             rows = remember(work, self.update.adaptation.group, data, rows)
         if data.is_given:

@@ -66,7 +66,7 @@ def _subject(model: Model, controller: Controller, step: Step) -> Subject:
     return Subject(
         step=step.program,
         symbols=step.symbols,
-        plant={state: rates[state] for state in model.symbols(Role.STATE)},
+        plant={state: rates[state].xreplace(model.additions.approximations) for state in model.symbols(Role.STATE)},
         inputs={symbol: model.input_rates.get(symbol) for symbol in model.symbols(Role.INPUT)},
         open_rates=model.open_rates,
         tunables=model.values(Role.TUNABLE),
@@ -78,6 +78,7 @@ def _subject(model: Model, controller: Controller, step: Step) -> Subject:
             if each.arguments is not None
         },
         ranges=system.ranges,
+        written_out=[each.name for each in model.additions.weights],
         arguments=[
             LyapunovArgument(
                 each.declared_function,
@@ -123,7 +124,7 @@ def _storage(system: System, update: Update, step: Step) -> Storage:
         "information" if adaptation.law.is_recursive else "fisher" if adaptation.law.fisher else None,
         isinstance(adaptation.law.geometry, OnlineGradient),
         [
-            system.resolve(residual)
+            system.resolve(residual).xreplace(system.model.additions.approximations)
             for data in update.measurements
             if data.is_given
             for residual in data.regression.residuals

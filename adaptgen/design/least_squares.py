@@ -40,7 +40,7 @@ class LeastSquaresWriter(ProximalWriter):
         super().__init__(work, update, drive)
         assert isinstance(self.law.geometry, LeastSquares)
         self.geometry, self.spreads, self.size = self.law.geometry, spreads, len(self.symbols)
-        self.covariance = self.adaptation.group.spread(self.geometry.covariance, "the covariance")
+        self.covariance = self.geometry.prior(self.adaptation.group)
         self.problem.require_room(self.size * (self.size + 1))
         # Proofs can follow plain rows only where they are formed here.
         self.sources = [data.rows[each] if each.is_filtered else plain_rows(work, each) for each in update.measurements]

@@ -42,13 +42,15 @@ def logged_signals(controller: Controller) -> list[Declaration]:
 
 def log_loop(design: Design, logged: list[Declaration]) -> LogLoop:
     step, builder = design.step, Builder(Namespace(design.step.program.names))
-    assert step.interval
+    assert step.clock.interval
     shown = design.model.declared(Role.ESTIMATE, Role.CONTROL, Role.OUTPUT)
     sources = [*((step.fields | step.results)[each] for each in shown), *step.records.values()]
     width = sum(size_of(source.shape) for source in sources) + 1
     rows = max(_RECORD_NUMBERS // width, 16)
-    with builder.function("start", [builder.variable("settings", (1,), Scope.ARGUMENT)]):
-        pass
+    first_time = builder.variable("first_time", (1,), Scope.ARGUMENT)
+    with builder.function("start", [first_time]):
+        if step.clock.total:
+            builder.assign(step.clock.total, first_time[0])
     count = builder.variable("count", (), Scope.ARGUMENT, Kind.INDEX)
     intervals, waiting, record, *samples = (
         builder.variable(name, shape, Scope.ARGUMENT)
@@ -65,7 +67,7 @@ def log_loop(design: Design, logged: list[Declaration]) -> LogLoop:
             if field.variable.scope is Scope.INPUT:
                 builder.assign(field, given.get(each, ZERO))
         elapsed = builder.let("since", waiting[0] + intervals[k])
-        builder.assign(step.interval, elapsed)
+        builder.assign(step.clock.interval, elapsed)
         status = builder.variable("outcome", ())
         builder.emit(CallStep(status.variable))
         accepted = Apply("or", *(Apply("eq", status, Number(int(s))) for s in (Status.OK, Status.NOT_LEARNED)))

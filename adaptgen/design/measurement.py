@@ -16,7 +16,7 @@ from adaptgen.errors import ModelError
 from adaptgen.laws.memory import HistoryStack, Window
 from adaptgen.laws.regression import Regression
 from adaptgen.laws.slots import Cost
-from adaptgen.model.declarations import Adaptation
+from adaptgen.model.declarations import Adaptation, Role
 
 _STACK_WINDOW = 10  # samples
 
@@ -26,6 +26,7 @@ class Measurement:
     name: str
     regression: Regression
     estimates: list[sp.Symbol]
+    sides: Cells
     residuals: Cells
     """In what the step reads, and in the symbols of `rates`."""
     weights: Cells
@@ -83,10 +84,16 @@ class Measurement:
             return self.residuals
         return cells_of([sp.Add(*(row[:-1] * cells_of(self.estimates)), -row[-1]) for row in self.given[0]])
 
-    def measured_side(self) -> "Measurement":
-        """The terms without estimates, which a residual is judged against."""
-        terms = map_cells(lambda residual: residual.as_independent(*self.estimates, as_Add=True)[0], self.residuals)
-        return replace(self, name=f"{self.name}_measured", residuals=terms)
+    def measured_side(self) -> "Measurement | None":
+        """What a residual is judged against, unless that is its target: the side of the equation with no estimates."""
+        terms = []
+        for residual, pair in zip(self.residuals, self.sides, strict=True):
+            readable = {*symbols_in(residual)} - {*self.estimates}
+            free = (side for side in pair if not side.is_number and readable.issuperset(symbols_in(side)))
+            terms.append([*free, residual.as_independent(*self.estimates, as_Add=True)[0]][0])
+        if all(term in (target, -target) for term, target in zip(terms, self.rows[:, -1], strict=True)):
+            return None
+        return replace(self, name=f"{self.name}_measured", residuals=cells_of(terms))
 
     def redundancy(self, dt: sp.Expr) -> sp.Expr:
         """How many rows in a row carry the noise of one, by the filter's noise bandwidth."""
@@ -102,8 +109,19 @@ def measure(
     known: Callable[[sp.Expr, str], sp.Expr],
 ) -> Measurement:
     """`known` resolves an expression, and refuses it unless the step can compute it."""
-    system, group, memory = derivatives.system, adaptation.group, regression.memory
-    residuals = map_cells(lambda residual: derivatives.recover(system.resolve(residual)), regression.residuals)
+    group, memory, owners = adaptation.group, regression.memory, derivatives.model.owner
+    can_difference = regression.filter is not None or isinstance(memory, HistoryStack)
+    sides = cells_of([list(derivatives.recover(pair, group.symbols, can_difference)) for pair in regression.sides])
+    residuals = cells_of(sides[:, 0] - sides[:, 1])
+    for residual in residuals:
+        read = {owners[symbol] for symbol in symbols_in(residual) if symbol in owners}
+        for each in (each.lag_of for each in read if each.lag == 1):
+            if each in read and each.role is Role.CONTROL:
+                raise ModelError(
+                    f"in a regression {each.name} is the control of the last sample, and so is m.lag({each.name})",
+                    f"write m.lag({each.name}, 2) for the one before",
+                    adaptation.place,
+                )
     rates = {s: derivatives.rates[s] for s in symbols_in(*residuals) if s in derivatives.rates}
     for symbol in symbols_in(*residuals):
         if symbol not in rates:
@@ -118,7 +136,7 @@ def measure(
                 adaptation.place,
             )
         window = _STACK_WINDOW * group.dt
-    result = Measurement(name, regression, group.symbols, residuals, weights, rates, window)
+    result = Measurement(name, regression, group.symbols, sides, residuals, weights, rates, window)
     if result.order > HIGHEST_ORDER:
         raise ModelError(
             f"the regression has a derivative of order {result.order}, and the limit is {HIGHEST_ORDER}",

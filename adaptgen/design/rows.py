@@ -16,7 +16,7 @@ from adaptgen.program.builder import Builder, size_of
 from adaptgen.program.nodes import ONE, ZERO, Expr, Number, Span, View, maximum, minimum, select
 
 _SETTLING = 5  # time constants for each pole
-_GAP = 4.5  # sample times, and a time constant too, past which differences do not reach across an interval
+_GAP = 4.5  # usual intervals, and a time constant too, past which differences do not reach across an interval
 
 
 @dataclass(frozen=True)
@@ -90,13 +90,12 @@ class RowFilter:
         past = work.state(f"{data.name}_past", (2 * middle, len(signals)), "the latest samples, newest first")
         samples = [now, *(past[j] for j in range(2 * middle))]
         self._shift(past, samples)
-        intervals = builder.let("intervals", work.elapsed or work.dt, (2 * middle,))
-        if work.elapsed:
-            earlier = work.state(f"{data.name}_intervals", (2 * middle - 1,), "the seconds between those")
-            builder.assign(intervals[Span(1, 2 * middle)], earlier)
-            work.pending[earlier] = builder.let("intervals_next", intervals[Span(0, 2 * middle - 1)])
-            longest: Expr = Number(self.model.dt) * _GAP
-            self.unbroken = work.elapsed <= (maximum(longest, ONE / self.bandwidth) if self.bandwidth else longest)
+        intervals = builder.let("intervals", work.elapsed, (2 * middle,))
+        earlier = work.state(f"{data.name}_intervals", (2 * middle - 1,), "the seconds between those")
+        builder.assign(intervals[Span(1, 2 * middle)], earlier)
+        work.pending[earlier] = builder.let("intervals_next", intervals[Span(0, 2 * middle - 1)])
+        longest = maximum(work.usual * _GAP, ONE / self.bandwidth) if self.bandwidth else work.usual * _GAP
+        self.unbroken = builder.whole("unbroken", work.elapsed <= longest)
         run = work.run_length(f"{data.name}_run", 2 * middle + 1, self.unbroken, usable)
         full = builder.whole("has_samples", run > 2 * middle)
         width = builder.let("width", work.dt)

@@ -50,8 +50,7 @@ class Step:
     results: dict[Declaration, View]
     """Controls, outputs and the values of learned functions."""
     symbols: dict[Variable, Cells]
-    interval: View | None
-    """The input that holds the time since the last sample, if samples are uneven."""
+    clock: Clock
     logged: dict[Declaration, View]
     records: dict[Hashable, View]
 
@@ -116,7 +115,7 @@ class _StepWriter:
         views = [*(view for _, view in members), *self.logged.values(), *filter(None, [self.clock.interval])]
         fields = [*(view.variable for view in views), *work.learning, self.clock.tick.variable]
         program = builder.program(module_name(self.model.name), fields)
-        return Step(program, self.fields, self.results, symbols, self.clock.interval, self.logged, work.records or {})
+        return Step(program, self.fields, self.results, symbols, self.clock, self.logged, work.records or {})
 
     def _real_pending(self) -> list[View]:
         return [
@@ -152,7 +151,9 @@ class _StepWriter:
         return kind if self.identifiers[each.name] == each.name else f'{kind}, declared as "{each.name}"'
 
     def _read_sample(self) -> None:
-        builder = self.builder
+        builder, updates = self.builder, self.controller.updates
+        if not self.model.uneven and any(u.lag or any(data.order for data in u.measurements) for u in updates):
+            self.clock.count_missed()
         inputs = [field for field in self.fields.values() if field.variable.scope is Scope.INPUT]
         if inputs:
             builder.comment("A sample that is not finite changes nothing, and the last outputs are held.")
@@ -161,7 +162,7 @@ class _StepWriter:
         needed = self.controller.needed_symbols()
         if TIME in needed:
             self.clock.read_time()
-        if self.work.elapsed:
+        if self.model.uneven:
             self._catch_up(self.work.elapsed)
         for definition in self.controller.definitions:
             if not needed.isdisjoint(definition.symbols.flat):

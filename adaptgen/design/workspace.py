@@ -56,8 +56,10 @@ class Workspace:
             "dt", np.array(float(dt)), meaning=cells_of(SAMPLE_TIME), note="sample time, in seconds"
         )
         self.lowering.bind(cells_of(DT), self.dt)
-        self.elapsed: View | None = None
-        """With uneven samples, the whole time since the last one, of which `dt` is what counts for learning."""
+        self.elapsed: View = self.dt
+        """The whole time since the last sample that was accepted, of which `dt` is what counts for learning."""
+        self.usual: Expr = self.dt
+        """What to expect of that: the sample time, or the interval before if it was longer."""
         self.records: dict[Hashable, View] | None = None
         """In a replay, where each regression leaves its rows."""
         self.fields: dict[Declaration, View] = {}
@@ -109,10 +111,10 @@ class Workspace:
             self.pending[state] = local
         return local
 
-    def run_length(self, name: str, most: int, unbroken: Expr | None, usable: Expr | None) -> View:
+    def run_length(self, name: str, most: int, unbroken: Expr, usable: Expr | None) -> View:
         """Counts usable samples in a row, this one included, up to `most`. A run starts again after a break."""
         before = self.state(name, (), f"usable samples in a row, up to {most}")
-        length = minimum((select(unbroken, before, ZERO) if unbroken else before) + ONE, Number(most))
+        length = minimum(select(unbroken, before, ZERO) + ONE, Number(most))
         self.pending[before] = self.builder.let(name, select(usable, length, ZERO) if usable else length)
         return self.pending[before]
 

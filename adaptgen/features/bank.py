@@ -2,7 +2,9 @@
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
-from typing import ClassVar
+from typing import Any, ClassVar
+
+import sympy as sp
 
 from adaptgen import limits
 from adaptgen.program.builder import Builder
@@ -45,6 +47,10 @@ class Features(ABC):
     def check(self, arguments: int, outputs: int) -> None:
         numbers = self.count * (arguments + 1 + outputs)
         limits.require_at_most(numbers, limits.BANK_NUMBERS, "the count of numbers in the bank", "use fewer features")
+
+    @abstractmethod
+    def vector(self, x: Any) -> sp.Matrix:
+        """The features of a scalar or a column, written out for use with ordinary estimates."""
 
     @abstractmethod
     def bank(self, builder: Builder, name: str, axis: Axis, arguments: int) -> Bank: ...

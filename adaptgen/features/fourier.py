@@ -9,7 +9,7 @@ import sympy as sp
 from numpy.typing import NDArray
 
 from adaptgen import limits
-from adaptgen.algebra.exact import cells_of, read_cells, read_count, read_number
+from adaptgen.algebra.exact import cells_of, map_cells, rational, read_cells, read_count, read_number
 from adaptgen.errors import ModelError
 from adaptgen.features.bank import Bank, Features
 from adaptgen.program.builder import Builder
@@ -54,6 +54,13 @@ class Fourier(Features):
         # Rounded draws are as random, print shorter, and hide the last bit of the machine's logarithm.
         decimals = 6 + max(0, math.ceil(math.log10(scales.max())))
         return np.round(normal / scales, decimals), np.round(phases, 7)
+
+    def vector(self, x: Any) -> sp.Matrix:
+        point = read_cells(x, "the argument of the features").ravel()
+        self.check(point.size, 1)
+        frequencies, phases = (map_cells(rational, table) for table in self.tables(point.size))
+        scale = sp.sqrt(sp.Rational(2, self.count))
+        return sp.Matrix([scale * sp.cos(2 * sp.pi * turns) for turns in point @ frequencies + phases])
 
     def bank(self, builder: Builder, name: str, axis: Axis, arguments: int) -> "FourierBank":
         frequencies, phases = self.tables(arguments)

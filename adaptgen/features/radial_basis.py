@@ -48,7 +48,6 @@ class RadialBasis(Features):
         return f"RadialBasis({self.count} centers, checksum {digest[:12]})"
 
     def vector(self, x: Any) -> sp.Matrix:
-        """The features of a scalar or a column, written out for use with ordinary estimates."""
         point = read_cells(x, "the argument of the features").ravel()
         self.check(point.size, 1)
         return sp.Matrix(

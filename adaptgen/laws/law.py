@@ -70,6 +70,12 @@ class Law:
         return self.geometry.fisher if isinstance(self.geometry, Natural) else None
 
     @property
+    def needs_rows(self) -> bool:
+        """Does it keep, filter or take its metric from whole regressors?"""
+        stored = any(each.filter is not None or each.memory for each in self.regressions)
+        return stored or isinstance(self.geometry, LeastSquares) or self.fisher is not None
+
+    @property
     def is_recursive(self) -> bool:
         """Is it least squares that keeps its own information, with no memory to fit instead?"""
         return isinstance(self.geometry, LeastSquares) and not any(each.memory for each in self.regressions)
@@ -160,13 +166,7 @@ class Law:
     def _check_data(self, group: Group) -> None:
         geometry, name = self.geometry, "a Fisher metric" if self.fisher else type(self.geometry).__name__
         from_rows = isinstance(geometry, LeastSquares) or self.fisher
-        stored = any(each.filter is not None or each.memory for each in self.regressions)
-        if group.banks and (from_rows or stored):
-            raise ModelError(
-                f"{name if from_rows else 'a filter or a memory'} is not available for a bank of features",
-                "write the features out with ag.RadialBasis(...).vector(x) and ordinary estimates, or use ag.Gain",
-            )
-        if from_rows or stored:
+        if self.needs_rows:
             limits.require_at_most(
                 len(group.symbols),
                 limits.FITTED,
@@ -190,7 +190,7 @@ class Law:
             )
         if not isinstance(geometry, LeastSquares):
             return
-        if self.tracking and sp.oo in geometry.covariance:
+        if self.tracking and sp.oo in geometry.prior(group):
             raise ModelError("on a tracking error the covariance is the first gain", "give a finite one")
         if not self.is_recursive and (geometry.forgetting != 1 or not all(each.memory for each in self.regressions)):
             raise ModelError(
@@ -227,6 +227,8 @@ def read_law(objectives: tuple[Any, ...], when: Any, **slots: Any) -> Law:
             "write m.adapt(estimates, ag.Lyapunov(Q, error=e), geometry=...), or give ag.Regression or ag.Loss",
         )
     slots["geometry"] = Gain(1) if slots["geometry"] is None else slots["geometry"]
+    if isinstance(slots["geometry"], LeastSquares) and any(isinstance(each, Lyapunov) for each in objectives):
+        slots["geometry"] = slots["geometry"].for_tracking()
     for name, (kinds, shorthand, spelling) in _SLOTS.items():
         value = slots[name]
         if shorthand and isinstance(value, int | float | sp.Expr) and not isinstance(value, bool):

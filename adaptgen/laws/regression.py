@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import numpy as np
 import sympy as sp
 
 from adaptgen.algebra.exact import Cells, cells_of, read_cells
@@ -32,7 +33,8 @@ class Regression(Objective):
         self.filter = None if filter is None else read_scalar(filter, "the filter's bandwidth")
         self.memory = memory
         equations = equation if isinstance(equation, list | tuple) and equation else [equation]
-        self.residuals: Cells = cells_of([cell for each in equations for cell in _residuals(each).flat])
+        self.sides = cells_of([list(pair) for each in equations for pair in np.broadcast(*_sides(each))])
+        self.residuals: Cells = cells_of([left - right for left, right in self.sides])
         self.weights = read_cells(weight, "the weight")
         if self.weights.ndim > 1 or self.weights.size not in (1, self.residuals.size):
             raise ModelError(
@@ -60,13 +62,13 @@ class Regression(Objective):
         return f"loss = residual^2 / 2{weight}, where residual = {listing(self.residuals, show)}"
 
 
-def _residuals(equation: Any) -> Cells:
+def _sides(equation: Any) -> tuple[Cells, Cells]:
     if isinstance(equation, bool | sp.logic.boolalg.Boolean) and not isinstance(equation, sp.Eq | sp.Expr):
         raise ModelError(
             f"the regression's equation is {equation}, which is not an equation between signals",
             "write sp.Eq(left, right), with sides of one shape; == compares expressions and gives True or False",
         )
     if not isinstance(equation, sp.Eq):
-        return read_cells(equation, "the regression's residual")
+        return read_cells(equation, "the regression's residual"), cells_of(sp.S.Zero)
     left, right = (read_cells(side, "the regression's equation") for side in equation.args)
-    return cells_of(left - right)
+    return left, right

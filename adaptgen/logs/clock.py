@@ -129,6 +129,9 @@ class Timeline:
     def advance(self, block: Block, keep: NDArray[np.bool_]) -> Floats:
         """Clears `keep` where a row has no time, and gives the seconds of the rows that remain."""
         whole, fraction = self.clock.read(block)
+        if (first := np.flatnonzero(np.isfinite(fraction))[:1]).size:
+            # The origin is the first time stamp, whether or not the rest of its row can be used.
+            self.clock.seconds(whole[first], fraction[first], block.lines[first])
         keep &= np.isfinite(fraction)
         if not keep.any():
             return np.empty(0)

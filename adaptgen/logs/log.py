@@ -36,6 +36,7 @@ class Log:
         self.label = table.label
         self.columns = {name: [table.name(column) for column in columns] for name, columns in self._matched.items()}
         self.time_column = table.name(self._times[0].column) if self._times else None
+        self.maybe_time, self.row_word = matcher.maybe_time(), table.row_word
         self.rows = self.skipped_rows = 0
         self.first_skipped: list[int] = []
 

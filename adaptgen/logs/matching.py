@@ -185,6 +185,11 @@ class Matcher:
         date = dates[0] if len(dates) == 1 and dates[0] not in found else None
         return [TimeColumn(column, given or self._unit(column), date) for column in found]
 
+    def maybe_time(self) -> list[str]:
+        """Unused columns whose names only hint at time, such as host_time, t_rel or LabVIEW's X_Value."""
+        free = (name for column, name in enumerate(self.table.names) if column not in self._claimed())
+        return [name for name in free if re.search(r"time|^t_|_t$|^x_value$|[(\[][mnuμ]?s[)\]]", folded(name))]
+
     def _is_other_quantity(self, column: int, rivals: bool) -> bool:
         """T is also a temperature, a torque or a thrust, and Ts a sample period."""
         name = self.table.names[column].strip()

@@ -43,6 +43,7 @@ class Declaration:
     derivative_of: "Declaration | None" = None
     lag: int = 0
     """For an internal state that `m.lag` has added, the samples by which it is behind."""
+    lag_of: "Declaration | None" = None
 
     @property
     def shape(self) -> tuple[int, ...]:

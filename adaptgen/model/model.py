@@ -1,6 +1,6 @@
 """The declarations of a model file."""
 
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 from copy import copy
 from dataclasses import replace
 from typing import Any
@@ -19,6 +19,7 @@ from adaptgen.laws.constraints import Constraint
 from adaptgen.laws.langevin import Langevin
 from adaptgen.laws.law import read_law
 from adaptgen.laws.slots import Geometry, Group, Objective
+from adaptgen.model.additions import Additions
 from adaptgen.model.declarations import Adaptation, Declaration, Equation, Excitation, Gauge, Role, Scenario, Spread
 from adaptgen.model.reading import fitted, read_name, read_numbers, read_ranges, read_shape, require_supported
 
@@ -53,7 +54,9 @@ class Model:
         self.odes: dict[sp.Symbol, Equation] = {}
         self.differences: dict[sp.Symbol, Equation] = {}
         self.gauges: dict[sp.Symbol, Gauge] = {}
-        self._lagged: dict[Declaration | None, list[Declaration]] = {}
+        self.additions = Additions(self)
+        self.differentiated: set[sp.Symbol] = set()
+        """The symbols that have been given to `m.d`."""
         self.feedbacks: dict[sp.Symbol, Equation] = {}
         self.adaptations: list[Adaptation] = []
         self.scenarios: dict[str, Scenario] = {}
@@ -158,32 +161,27 @@ class Model:
 
     def lag(self, expr: Any, samples: int = 1) -> Any:
         """The expression with its signals as they were that many samples ago. Estimates stay as they are now."""
-        cells, changes = self._read(expr, "the argument of m.lag"), dict[sp.Symbol, sp.Symbol]()
-        depth = read_count(samples, "the lag", 0, limits.LAG)
-        for symbol in symbols_in(*cells.flat) if depth else ():
-            owner = self.owner.get(symbol)
-            if (owner and owner.features) or (not owner and symbol != TIME):
-                raise ModelError(f"m.lag cannot delay {symbol}", "lag states, inputs, controls, outputs or time")
-            if not owner or owner.role not in (Role.UNKNOWN, Role.TUNABLE, Role.ESTIMATE):
-                now = owner.symbols if owner else cells_of(TIME)
-                changes |= dict(zip(now.flat, self._delayed(owner, now, depth).symbols.flat, strict=True))
-        return _public(map_cells(lambda cell: cell.xreplace(changes), cells))
+        cells, depth = self._read(expr, "the argument of m.lag"), read_count(samples, "the lag", 0, limits.LAG)
+        return _public(self.additions.lagged(cells, depth) if depth else cells)
 
     def excitation(self, estimate: Any, seconds: Any = 1) -> sp.Symbol:
         """How well the last `seconds` of this estimate's regressions excite the weakest direction of its group."""
-        owner, span = self._gauged(estimate, "m.excitation"), read_number(seconds, "seconds", positive=True)
+        owner, span = (
+            self.owner[self._learned(estimate, "m.excitation", True)[0]],
+            read_number(seconds, "seconds", positive=True),
+        )
         symbol = Auxiliary(f"excitation({owner.name}, {text(span)})", nonnegative=True)
         self.gauges.setdefault(symbol, Excitation(owner, caller(), symbol, span))
         return symbol
 
     def spread(self, estimate: Any) -> Any:
         """The standard error of an estimate that `LeastSquares` learns."""
-        owner = self._gauged(estimate, "m.spread")
+        owner = self.owner[(wanted := self._targets(estimate, "m.spread", Role.ESTIMATE)).flat[0]]
         gauge = Spread(owner, caller(), symbol_array(f"spread({owner.name})", owner.shape, nonnegative=True))
         if gauge.symbols.flat[0] not in self.gauges:
             self.gauges |= dict.fromkeys(gauge.symbols.flat, gauge)
         symbol_for = dict(zip(owner.symbols.flat, gauge.symbols.flat, strict=True))
-        if not symbol_for.keys() >= set((wanted := self._targets(estimate, "m.spread", Role.ESTIMATE)).flat):
+        if not symbol_for.keys() >= set(wanted.flat):
             raise ModelError("m.spread was given several estimates", "call it once for each")
         return _public(map_cells(symbol_for.get, wanted))
 
@@ -194,6 +192,7 @@ class Model:
     def d(self, expr: Any, order: int = 1) -> Any:
         """The total time derivative, along the equations that have been or will be declared."""
         cells = self._read(expr, "the argument of m.d")
+        self.differentiated.update(symbols_in(*cells.flat))
         for _ in range(read_count(order, "the order of m.d", 0, limits.DERIVATIVE_ORDER)):
             cells = map_cells(lambda cell: total_derivative(cell, self.rate_of), cells)
         return _public(cells)
@@ -211,7 +210,9 @@ class Model:
         when: Any = None,
     ) -> None:
         """Learns the estimates by lowering the sum of the objectives. docs/laws.md describes every slot."""
-        symbols = self._targets(estimates, "m.adapt", Role.ESTIMATE).ravel().tolist()
+        modifiers = {"leakage": leakage, "deadzone": deadzone, "inertia": inertia, "noise": noise}
+        law = read_law(objectives, when, geometry=geometry, constraint=constraint, **modifiers)
+        symbols = self._learned(estimates, "m.adapt", law.needs_rows)
         members = list(dict.fromkeys(self.owner[symbol] for symbol in symbols))
         if symbols != [symbol for member in members for symbol in member.symbols.flat]:
             raise ModelError(
@@ -221,8 +222,6 @@ class Model:
         for earlier in self.adaptations:
             for estimate in filter(earlier.estimates.__contains__, members):
                 raise ModelError(f"{estimate.name} already has a law, from {earlier.place}", "remove one of the two")
-        modifiers = {"leakage": leakage, "deadzone": deadzone, "inertia": inertia, "noise": noise}
-        law = read_law(objectives, when, geometry=geometry, constraint=constraint, **modifiers)
         for slot in law.slots:
             if given := [part for part in slot.parts() if isinstance(part, sp.Expr) and not part.is_number]:
                 self._read(given, f"ag.{type(slot).__name__}")
@@ -335,21 +334,18 @@ class Model:
         self.owner.update(dict.fromkeys(symbols.flat, declaration))
         return declaration
 
-    def _gauged(self, estimate: Any, call: str) -> Declaration:
-        return self.owner[self._targets(estimate, call, Role.ESTIMATE).flat[0]]
-
-    def _delayed(self, source: Declaration | None, now: Cells, depth: int) -> Declaration:
-        """A link in the chain of internal states that delays a declaration, or time."""
-        chain = self._lagged.setdefault(source, [])
-        while len(chain) < depth:
-            name = f"{source.name if source else 'time'}_lag{len(chain) + 1}"
-            while name in self.declarations:
-                name += "_"
-            link = self._declare(name, Role.INTERNAL, None, like=now)
-            link.lag = (source.lag if source else 0) + len(chain) + 1
-            self.difference(name, chain[-1].symbols if chain else now)
-            chain.append(link)
-        return chain[depth - 1]
+    def _learned(self, estimates: Any, call: str, write_out: bool) -> list[sp.Symbol]:
+        """The estimates that a call is about. A bank that is written out stands for its weights."""
+        weights, symbols = self.additions.weights, list[sp.Symbol]()
+        for symbol in self._targets(estimates, call, Role.ESTIMATE, also=weights).flat:
+            if write_out:
+                self.additions.write_out(self.owner[symbol])
+            if (owner := self.owner[symbol]) in weights:
+                rows = weights[owner].symbols.reshape(owner.symbols.size, -1)
+                symbols += list(rows[list(owner.symbols.flat).index(symbol)])
+            else:
+                symbols.append(symbol)
+        return symbols
 
     def _attach_features(self, estimate: Declaration, features: Features) -> None:
         if not isinstance(features, Features):
@@ -391,17 +387,17 @@ class Model:
                 raise ModelError(f"{what} uses the undeclared symbol {symbol}", remedy)
         return cells
 
-    def _targets(self, value: Any, call: str, *roles: Role) -> Cells:
+    def _targets(self, value: Any, call: str, *roles: Role, also: Container[Declaration] = ()) -> Cells:
         """The declared symbols that a call is about, given as symbols, names or a list of them."""
         if isinstance(value, list | tuple) and value:
-            return np.concatenate([self._targets(part, call, *roles).ravel() for part in value])
+            return np.concatenate([self._targets(part, call, *roles, also=also).ravel() for part in value])
         if isinstance(value, str) and value not in self.declarations:
             raise ModelError(
                 f"{call} names {value!r}, which is undeclared", f"choose from {', '.join(self.declarations)}"
             )
         cells = self.declarations[value].symbols if isinstance(value, str) else self._read(value, call)
         for cell in cells.flat:
-            if self.role_of(cell) not in roles:
+            if self.role_of(cell) not in roles and self.owner.get(cell) not in also:
                 actual = f"declared as {self.owner[cell].role.value}" if cell in self.owner else "not a declared symbol"
                 raise ModelError(
                     f"{call} was given {text(cell)}, which is {actual}",

@@ -35,6 +35,7 @@ from adaptgen.program.statements import (
 class Builder:
     def __init__(self, names: Namespace) -> None:
         self.names = names
+        self.before_rejecting: list[Statement] = []
         self._constants: list[Variable] = []
         self._functions: list[Function] = []
         self._helpers: list[Function] = []
@@ -174,7 +175,7 @@ class Builder:
         """Ends the step with a status unless every element of every test is true."""
         if tests:
             with self.when(~nodes.all_of(*tests)):
-                self.emit(Return(otherwise))
+                self.extend([*self.before_rejecting, Return(otherwise)])
 
     @contextmanager
     def function(self, name: str, parameters: Sequence[View] = ()) -> Iterator[None]:

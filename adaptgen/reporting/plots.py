@@ -40,19 +40,22 @@ def write_replay_plot(model: Model, result: Replay, path: Path) -> None:
         elements = ((each.name, at) for each in model.declared(role) for at in np.ndindex(each.shape))
         return [(element_name(name, at), result[name][(slice(None), *at)], "-", (name, at)) for name, at in elements]
 
+    # A few estimates get a panel each, because their sizes often differ widely.
+    estimates = curves(Role.ESTIMATE)
     panels: dict[str, list[_Curve]] = {
-        "fit": [
+        "the fit": [
             (f"{what} of {name}" if len(result.fitted) > 1 else what, values, "-", (what, name))
             for name, pair in result.fitted.items()
             for what, values in zip(("measured side", "residual"), pair, strict=True)
         ],
-        "estimates": curves(Role.ESTIMATE),
+        **({curve[0]: [curve] for curve in estimates} if len(estimates) <= 6 else {"estimates": estimates}),
         "controls": curves(Role.CONTROL),
         "outputs": curves(Role.OUTPUT),
     }
-    problem = next((fit.problem for fit in result.fits if fit.problem), "")
+    problem = next((text for fit in result.fits for text in fit.problems), "")
     time = result.time if result.has_time else result.time / float(model.dt)
-    _draw(path, f"{model.name}: {Path(result.source).name}", problem, time, panels, result.diverged, result.has_time)
+    heading = f"{model.name}: {Path(result.source).name}"
+    _draw(path, heading, problem, time, panels, result.diverged, result.has_time, settled=len(time) // 20)
 
 
 def _draw(
@@ -63,7 +66,9 @@ def _draw(
     panels: dict[str, list[_Curve]],
     diverged: bool,
     in_seconds: bool = True,
+    settled: int = 0,
 ) -> None:
+    """The samples before `settled` may run off the panels, so that a wild start does not flatten the rest."""
     from matplotlib.figure import Figure  # slow to import, and most commands never get here
 
     panels = {title: curves[:_MOST_CURVES] for title, curves in panels.items() if curves}
@@ -88,12 +93,16 @@ def _draw(
         )
         for label in legend.get_texts():
             label.set_parse_math(False)
-        axes.set_ylabel(title)
+        axes.set_ylabel(title, parse_math=False)
         axes.grid(alpha=0.3)
         axes.margins(x=0)
         if diverged:
             axes.set_yscale("symlog")
             axes.locator_params("y", numticks=6)
+        elif settled:
+            low, high = (pick([values[settled:] for _, values, *_ in curves]) for pick in (np.min, np.max))
+            if room := high - low:
+                axes.set_ylim(np.clip(axes.get_ylim(), low - room, high + room))
     column[-1].set_xlabel("time (s)" if in_seconds else "sample")
     with replacing(path) as file, warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing")  # a name in a script that the font lacks

@@ -7,7 +7,7 @@ import numpy as np
 
 from adaptgen.algebra.symbols import element_name
 from adaptgen.running.fit import Fit
-from adaptgen.running.replay import Replay
+from adaptgen.running.replay import Replay, row_count
 
 _WIDTH = 100
 _ELEMENTS_SHOWN = 32
@@ -28,7 +28,7 @@ def replay_text(result: Replay) -> str:
     paragraphs = [line for fit in result.fits for line in _fit_lines(fit, result.has_time, len(result.fits) > 1)]
     return "\n".join(
         [
-            f"{result.source}: {result.rows:,} rows{span}, through the generated {target} in {result.precision}",
+            f"{result.source}: {row_count(result.rows)}{span}, through the generated {target} in {result.precision}",
             *(f"  {name:{width}}{value:>19}{error:>12}".rstrip() for name, value, error in rows),
             *(textwrap.fill(text, _WIDTH, subsequent_indent="  ") for text in (*paragraphs, *result.warnings)),
         ]
@@ -56,6 +56,16 @@ def _fit_lines(fit: Fit, has_time: bool, named: bool) -> Iterator[str]:
             "none": "none.",
         }[excitation.kind]
     )
+    if fit.weak:
+        yield f"Weakly identified: moving the estimates along {'; '.join(fit.weak)} changes the fit very little."
+    if fit.best is not None:
+        values = ", ".join(
+            f"{name} = {value:.6g}" for name, value in zip(fit.names[:_ELEMENTS_SHOWN], fit.best, strict=False)
+        )
+        yield (
+            f"The spread belongs to the best fit to the whole log, {values}. The final estimates differ from it, "
+            "through their gain, prior, forgetting or constraint."
+        )
     if excitation.unidentified:
         yield f"Not identified: the estimates can move along {'; '.join(excitation.unidentified)} and fit as well."
     if fit.identified:

@@ -6,11 +6,13 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.linalg import lapack
 
-from adaptgen.analysis.excitation import TOLERANCE, Excitation, classify, identified
+from adaptgen.analysis.excitation import TOLERANCE, Excitation, classify, identified, unidentified
 from adaptgen.running.results import Array
 
 _BLOCKS = 128
 _WELL_POSED = 1e-4  # of each column's square, left once the columns before it are taken out
+_WEAK = 1e-3  # a singular value of the regressors, each scaled to length one
+_USED = 0.5  # of the rows, below which that is reported
 _POOR = 0.5  # of the measured side, left in the residual
 _POOR_VARIATION = 0.87  # of its variation about its mean, which leaves three quarters of the variance
 
@@ -34,24 +36,31 @@ class Fit:
     """The standard errors of a fit to the whole log. NaN where an estimate is not identified by itself."""
     excitation: Excitation | None
     identified: list[str]
-    problem: str
-    """What is wrong with the fit, in plain words, or nothing."""
+    weak: list[str]
+    """Directions that are identified, but only just."""
+    best: Array | None
+    """The best fixed estimates, where the final ones are far from them."""
+    problems: list[str]
+    """What is wrong with the fit, in plain words."""
 
 
 class FitSums:
     """Keeps a triangular factor for each of a bounded number of blocks, which merge in pairs as the log grows."""
 
-    def __init__(self, names: list[str], is_linear: bool, is_bank: bool, redundancy: float) -> None:
+    def __init__(self, names: list[str], equations: int, is_linear: bool, is_bank: bool, redundancy: float) -> None:
         self.names, self.is_linear, self.is_bank, self.redundancy = names, is_linear, is_bank, redundancy
         self.size, self._length, self._samples = len(names), 1, 0
         self._roots: list[Array] = []
         self._sums: list[Array] = []
         """For each block: seconds, rows, and the sums of residual², measured², weight and weight·measured."""
-        self._is_scalar = True
+        self.equations = equations
+        self._parts = [FitSums(names, 1, is_linear, is_bank, redundancy) for _ in range(equations) if equations > 1]
+        """Each equation by itself, so that a large one cannot hide a small one that does not fit."""
 
     def add(self, records: Array, intervals: Array) -> None:
         """`records` is (samples, equations, columns): regressor, target, residual and measured side, times the last."""
-        self._is_scalar = records.shape[1] == 1
+        for j, part in enumerate(self._parts):
+            part.add(records[:, j : j + 1], intervals)
         while self._samples + len(records) > _BLOCKS * self._length:
             self._roots = [_root(*self._roots[i : i + 2]) for i in range(0, len(self._roots), 2)]
             self._sums = [np.sum(self._sums[i : i + 2], axis=0) for i in range(0, len(self._sums), 2)]
@@ -70,52 +79,97 @@ class FitSums:
             self._samples, start = self._samples + stop - start, stop
 
     def finish(self, final: Array) -> Fit:
-        sums, root, size = np.array(self._sums), _root(*self._roots), self.size
-        _, rows, running, measured, weight, mean = sums.sum(axis=0)
-        regressor, target = root[:, :size], root[:, size]
-        # An equation with nothing on its measured side is judged against the size of its terms.
-        scale = math.sqrt(measured) or float(np.linalg.norm(regressor * final)) or 1.0
-        relative, best, regret, spread, excitation = math.sqrt(running) / scale, None, None, None, None
-        if self.is_linear and not self.is_bank:
-            relative = float(np.linalg.norm(regressor @ final - target)) / scale
-        elif (late := sums[len(sums) // 2 :].sum(axis=0))[3]:
-            relative = math.sqrt(late[2] / late[3])
+        sums, root = np.array(self._sums), _root(*self._roots)
+        rows, regressor = int(sums[:, 1].sum()), root[:, :-1]
+        best, spread, excitation, known, weak = None, None, None, [], []
         if not self.is_bank:
+            best, spread = self._best_fit(root, final, rows)
             # Blocks before the first row, in which a filter settles, say nothing about the signals.
             first = int(np.argmax(sums[:, 1] > 0))
-            steps = sums[first:, 0] / np.maximum(sums[first:, 1] / (rows / self._samples if rows else 1), 1)
-            blocks = [block[:, :size] * math.sqrt(step) for block, step in zip(self._roots[first:], steps, strict=True)]
+            steps = sums[first:, 0] / np.maximum(sums[first:, 1] / self.equations, 1)
+            blocks = [block[:, :-1] * math.sqrt(step) for block, step in zip(self._roots[first:], steps, strict=True)]
             excitation = classify(blocks, sums[first:, 0], self.names)
-            least, spread = self._best_fit(regressor, target, rows)
-            if self.is_linear:
-                best, regret = least / scale, (running - least**2) / 2
-        known = identified(regressor, self.names) if excitation and excitation.unidentified else []
-        variation = math.sqrt(max(measured - mean**2 / weight, 0)) / scale if weight else 0.0
-        # A constant term explains a large mean, and that must not pass for explaining the signal.
-        varies = self._is_scalar and size > 1 and variation > 1e-6 and not (excitation and excitation.unidentified)
-        problem = _problem(int(rows), relative, best, math.sqrt(running) / scale, variation if varies else math.inf)
+            if excitation.unidentified:
+                known = identified(regressor, self.names)
+            else:
+                weak = unidentified(regressor, self.names, tolerance=_WEAK)
+        best = best if self.is_linear else None
+        shares, problems = self._shares(final, best), []
+        if rows < _USED * self._samples * self.equations:
+            problems.append(
+                f"{f'Only {rows // self.equations:,} of the rows were' if rows else 'Nothing was'} learned from: a "
+                "filter must settle at the start and after each gap, lags need rows in a run, and a gate must be open."
+            )
+        judged = [(f" in equation {j}", part._shares(final, best)) for j, part in enumerate(self._parts, 1)]
+        problems += [text for where, each in judged or [("", shares)] if rows and (text := each.problem(where))]
+        near = best is None or spread is None or not (abs(final - best) > 5 * spread + 0.01 * abs(best)).any()
         return Fit(
             self.names,
-            int(rows),
-            relative,
-            math.sqrt(running) / scale,
-            best,
-            regret,
+            rows,
+            shares.final,
+            shares.running,
+            shares.best,
+            None if shares.best is None else (shares.running**2 - shares.best**2) * shares.scale**2 / 2,
             spread,
             excitation,
             known,
-            problem,
+            weak,
+            None if near else best,
+            problems,
         )
 
-    def _best_fit(self, regressor: Array, target: Array, rows: float) -> tuple[float, Array]:
-        lengths = np.linalg.norm(regressor, axis=0)
+    def _shares(self, final: Array, best: Array | None) -> "_Shares":
+        sums, root = np.array(self._sums), _root(*self._roots)
+        _, _, running, measured, weight, mean = sums.sum(axis=0)
+        # An equation with nothing on its measured side is judged against the size of its terms.
+        scale = math.sqrt(measured) or float(np.linalg.norm(root[:, :-1] * final)) or 1.0
+        late = sums[len(sums) // 2 :].sum(axis=0)
+        recent = math.sqrt(late[2] / late[3] if late[3] else running / scale**2)
+        if best is None:
+            relative, least = recent, None
+        else:
+            relative, least = (float(np.linalg.norm(root @ np.append(each, -1))) / scale for each in (final, best))
+        variation = math.sqrt(max(measured - mean**2 / weight, 0)) / scale if weight else 0.0
+        # A constant term explains a large mean, and that must not pass for explaining the signal.
+        varies = variation > 1e-6 and self.size - len(unidentified(root[:, :-1])) > 1
+        return _Shares(scale, relative, least, math.sqrt(running) / scale, variation if varies else math.inf)
+
+    def _best_fit(self, root: Array, final: Array, rows: int) -> tuple[Array, Array]:
+        """The best estimates that are nearest the final ones, and their standard errors."""
+        lengths = np.linalg.norm(root[:, :-1], axis=0)
         lengths[lengths == 0] = 1
-        left, values, right = np.linalg.svd(regressor / lengths)
+        left, values, right = np.linalg.svd(root[:, :-1] / lengths)
         rank = int(np.count_nonzero(values > TOLERANCE))
-        least = float(np.linalg.norm(left[:, rank:].T @ target))
-        noise = least * math.sqrt(self.redundancy / (rows - rank)) if rows > rank else math.nan
-        spread = noise * np.linalg.norm(right[:rank] / values[:rank, None], axis=0) / lengths
-        return least, np.where(np.linalg.norm(right[rank:], axis=0) > 1e-4, np.nan, spread)
+        inverse, miss = right[:rank] / values[:rank, None] / lengths, left.T @ (root @ np.append(-final, 1))
+        noise = np.linalg.norm(miss[rank:]) * math.sqrt(self.redundancy / (rows - rank)) if rows > rank else math.nan
+        alone = np.linalg.norm(right[rank:], axis=0) < 1e-4
+        return final + miss[:rank] @ inverse, np.where(alone, noise * np.linalg.norm(inverse, axis=0), np.nan)
+
+
+@dataclass(frozen=True)
+class _Shares:
+    """Residuals, and the variation of the measured side about its mean, over the size of that side."""
+
+    scale: float
+    final: float
+    best: float | None
+    running: float
+    variation: float
+
+    def problem(self, where: str) -> str:
+        least = self.final if self.best is None else self.best
+        if least > min(_POOR, _POOR_VARIATION * self.variation):
+            share = f"{least:.0%} of the measured side" if least > _POOR else "most or all of its variation"
+            advice = "Do not trust the estimates; check the equation, the columns and their units."
+            if self.running < least / 2:
+                advice = "The running estimates do far better, so the parameters change or a term is missing."
+            return f"Bad fit{where}: the model explains little of this log, and leaves {share} unexplained. {advice}"
+        if self.final > _POOR and self.running > self.final / 2:
+            return (
+                f"Bad fit{where}: the final estimates leave {self.final:.0%} of the measured side unexplained, where "
+                f"the best ones leave {least:.0%}. The law has not converged, or a prior or constraint holds it back."
+            )
+        return ""
 
 
 def _condensed(rows: Array, gramian: Array) -> Array:
@@ -129,22 +183,3 @@ def _root(*blocks: Array) -> Array:
     stacked = np.empty((sum(map(len, blocks)), blocks[0].shape[1]), order="F")
     np.concatenate(blocks, out=stacked)
     return np.triu(lapack.dgeqrf(stacked, overwrite_a=True)[0][: stacked.shape[1]])
-
-
-def _problem(rows: int, relative: float, best: float | None, running: float, variation: float) -> str:
-    least = relative if best is None else best
-    if not rows:
-        return "Nothing was learned: the log is shorter than the filter takes to settle, or the gate never opened."
-    if least > min(_POOR, _POOR_VARIATION * variation):
-        share = f"{least:.0%} of the measured side" if least > _POOR else f"{least / variation:.0%} of the variation"
-        drift = " The running estimates do better, so the parameters may be changing." * (running < least / 2)
-        return (
-            f"Bad fit: the model explains little of this log, and leaves {share} unexplained. "
-            f"Do not trust the estimates; check the equation, the columns and their units.{drift}"
-        )
-    if relative > _POOR:
-        return (
-            f"Bad fit: the final estimates leave {relative:.0%} of the measured side unexplained, where the best "
-            f"ones leave {least:.0%}. The law has not converged, or a constraint holds it back."
-        )
-    return ""

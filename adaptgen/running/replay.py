@@ -7,24 +7,21 @@ from typing import Any
 
 import numpy as np
 import orjson
-import sympy as sp
 
-from adaptgen.algebra.exact import rational
 from adaptgen.backends.printer import Precision
 from adaptgen.design.design import design
 from adaptgen.design.log_loop import log_loop, logged_signals
 from adaptgen.design.updates import Update
 from adaptgen.errors import AdaptgenError, ModelError
-from adaptgen.logs import Chunk, Signal, open_log
+from adaptgen.logs import Signal, open_log
 from adaptgen.model.model import Model
-from adaptgen.program.builder import size_of
 from adaptgen.program.nodes import Status
 from adaptgen.running.engines import start
 from adaptgen.running.fit import Fit, FitSums
 from adaptgen.running.results import Array, History, Simulation, by_name
+from adaptgen.running.timing import Timing
 
 _KEPT_NUMBERS = 2**21
-_SAME_RATE = 0.01
 _RUNAWAY = 1e30
 
 
@@ -41,7 +38,7 @@ class Replay:
     """Those with a cell that is empty or not a number, and those that the step rejected."""
     has_time: bool
     time: Array
-    """Seconds from the first row. Without a time column, rows are the model's `dt` apart."""
+    """Seconds from the log's first time stamp. Without a time column, rows are the model's `dt` apart."""
     signals: dict[str, Array]
     fitted: dict[str, tuple[Array, Array]]
     """For each equation of a regression, its measured side and its residual, both weighted."""
@@ -56,7 +53,7 @@ class Replay:
 
     @property
     def relative_residual(self) -> float | None:
-        return max((fit.relative_residual for fit in self.fits), default=None)
+        return max((fit.relative_residual for fit in self.fits if fit.rows), default=None)
 
     @property
     def unidentified(self) -> list[str]:
@@ -78,11 +75,10 @@ class Replay:
 class Replayer:
     """One log and one model, compiled and ready to run once."""
 
-    def __init__(
-        self, model: Model, source: Any, mapping: Mapping[str, str] | None, backend: str | None, precision: Precision
-    ) -> None:
+    def __init__(self, model: Model, source: Any, mapping: Any, backend: str | None, precision: Precision) -> None:
         self.precision, self.warnings = precision, list[str]()
-        self.logged = logged_signals(design(model).controller)
+        controller, mapping = design(model).controller, _read_mapping(mapping)
+        self.logged = logged_signals(controller)
         if not self.logged:
             raise ModelError(
                 f"{model.name} reads no signal, so a log has nothing to give it", "declare m.input", model.place
@@ -95,33 +91,20 @@ class Replayer:
         self.log = open_log(source, [Signal(e.name, e.shape[0] if e.shape else None) for e in self.logged], mapping)
         chunks = self.log.chunks()
         first = next(chunks)
-        self._chunks, self.has_time = itertools.chain([first], chunks), first.time is not None
-        self.model = model.resampled(self._usual_interval(model, first), uneven=True)
+        self._chunks, self.timing = itertools.chain([first], chunks), Timing(controller, self.log, first, mapping)
+        self.model = model.resampled(self.timing.usual, uneven=True)
         self.design = design(self.model, [each for each in self.logged if each.symbols.flat[0] in model.feedbacks])
         self.loop = log_loop(self.design, self.logged)
-        self.backend, self._run = start(self.design, self.loop.program, np.zeros(1), precision, backend)
-
-    def _usual_interval(self, model: Model, first: Chunk) -> sp.Expr:
-        if first.time is None or len(first.time) < 2:
-            return model.dt
-        usual = float(np.median(np.diff(first.time) / np.diff(first.index)))
-        if abs(usual / float(model.dt) - 1) < _SAME_RATE:
-            return model.dt
-        if model.differences or not 0.02 < usual / float(model.dt) < 50:
-            self.warnings.append(
-                f"The log's rows are {usual:.4g} s apart, and the model's dt is {float(model.dt):g} s. The log's "
-                f"times were used; if they are not seconds, name the unit, as in --map t={self.log.time_column}:ms."
-            )
-        return rational(float(f"{usual:.4g}"))
+        self.backend, self._run = start(
+            self.design, self.loop.program, np.array([self.timing.start]), precision, backend
+        )
 
     def _records(self) -> Iterator[tuple[Array, Array, Array]]:
         """Times, intervals and rows of the loop's record."""
-        loop, last, waiting = self.loop, 0.0, np.zeros(1)
-        record, origin = np.zeros((loop.rows, loop.width)), None
+        loop, waiting = self.loop, np.zeros(1)
+        record = np.zeros((loop.rows, loop.width))
         for chunk in self._chunks:
-            origin = int(chunk.index[0]) if origin is None else origin
-            time: Array = (chunk.index - origin) * np.float64(self.model.dt) if chunk.time is None else chunk.time
-            intervals, last = np.diff(time, prepend=last), time[-1]
+            intervals = self.timing.intervals(time := self.timing.times(chunk))
             for begin in range(0, len(time), loop.rows):
                 part = slice(begin, begin + loop.rows)
                 count, samples = len(time[part]), (chunk.values[each.name][part] for each in self.logged)
@@ -131,22 +114,17 @@ class Replayer:
     def _sums(self, update: Update) -> FitSums:
         group, data = update.adaptation.group, update.measurements
         redundancy = max(float(group.nominal(each.redundancy(group.dt), "the filter")) for each in data)
-        return FitSums(
-            list(map(str, group.symbols)), all(each.is_linear for each in data), bool(group.banks), redundancy
-        )
+        equations, names = sum(len(each.residuals) for each in data), list(map(str, group.symbols))
+        return FitSums(names, equations, all(each.is_linear for each in data), bool(group.banks), redundancy)
 
     def run(self) -> Replay:
-        signals, records = self.loop.signals, self.design.step.records
+        signals = self.loop.signals
         named = sum(each.symbols.size for each in signals)
         sums = {
-            u.adaptation: (self._sums(u), sum(size_of(records[d].shape[:1]) for d in u.measurements))
-            for u in self.design.controller.updates
-            if u.measurements
+            update.adaptation: self._sums(update) for update in self.design.controller.updates if update.measurements
         }
         # Where each equation's record ends, which is just after its residual, measured side and scale.
-        ends = named + np.cumsum(
-            [fit.size + 4 for fit, equations in sums.values() for _ in range(equations)], dtype=int
-        )
+        ends = named + np.cumsum([fit.size + 4 for fit in sums.values() for _ in range(fit.equations)], dtype=int)
         shown = np.concatenate([np.arange(named), ends - 2, ends - 3])
         history = History(1 + len(shown), max(_KEPT_NUMBERS // (1 + len(shown)), 2))
         rejected, stalled, first_rejected, final = 0, 0, 0.0, np.zeros(named)
@@ -160,12 +138,11 @@ class Replayer:
             if not len(time):
                 continue
             begin = named
-            for fit, equations in sums.values():
-                part = record[:, begin : (begin := begin + equations * (fit.size + 4))]
+            intervals = np.where(intervals, intervals, float(self.model.dt))
+            for fit in sums.values():
+                part = record[:, begin : (begin := begin + fit.equations * (fit.size + 4))]
                 with np.errstate(over="ignore", invalid="ignore"):
-                    fit.add(
-                        part.reshape(len(time), equations, -1), np.where(intervals, intervals, float(self.model.dt))
-                    )
+                    fit.add(part.reshape(len(time), fit.equations, -1), intervals)
             wanted = history.wanted(len(time))
             history.add(np.column_stack([time[wanted], record[wanted][:, shown]]), len(time))
             final = record[-1, :named].copy()
@@ -177,7 +154,7 @@ class Replayer:
         values = by_name(signals, final)
         diverged = rejected > history.seen or bool(np.abs(final).max() > _RUNAWAY)
         fits, spread = list[Fit](), dict[str, Array]()
-        for adaptation, (fit, _) in [] if diverged else sums.items():
+        for adaptation, fit in [] if diverged else sums.items():
             fits.append(fit.finish(np.concatenate([values[each.name].ravel() for each in adaptation.estimates])))
             spread |= {} if fits[-1].spread is None else by_name(adaptation.estimates, fits[-1].spread)
         self._warn(rejected, first_rejected, stalled, diverged)
@@ -189,7 +166,7 @@ class Replayer:
             precision=self.precision.value,
             rows=history.seen,
             skipped_rows=self.log.skipped_rows + rejected,
-            has_time=self.has_time,
+            has_time=self.timing.has_time,
             time=table[:, 0],
             signals=by_name(signals, table[:, 1:]),
             fitted=dict(zip(labels, zip(measured, residuals, strict=True), strict=True)),
@@ -197,24 +174,34 @@ class Replayer:
             final={name: value.tolist() for name, value in values.items()},
             spread={name: value.tolist() for name, value in spread.items()},
             fits=fits,
-            warnings=[*self.warnings, *(fit.problem for fit in fits if fit.problem)],
+            warnings=[*self.timing.final_warnings(), *self.warnings, *(text for fit in fits for text in fit.problems)],
             diverged=diverged,
         )
 
     def _warn(self, rejected: int, first_rejected: float, stalled: int, diverged: bool) -> None:
         if skipped := self.log.skipped_rows:
-            places = ", ".join(map(str, self.log.first_skipped)) + ", ..." * (skipped > len(self.log.first_skipped))
-            self.warnings.append(f"Skipped {_rows(skipped)} with a cell that is empty or not a number, at {places}.")
+            places = ", ".join(map(str, self.log.first_skipped)) + " and more" * (skipped > len(self.log.first_skipped))
+            where = f"{self.log.row_word}{'s' * (skipped > 1)} {places}"
+            self.warnings.append(f"Skipped {row_count(skipped)} with a cell that is empty or not a number, at {where}.")
         if rejected:
             self.warnings.append(
-                f"The step rejected {_rows(rejected)}, first at t = {first_rejected:g} s, because a value that it "
+                f"The step rejected {row_count(rejected)}, first at t = {first_rejected:g} s, because a value that it "
                 "computes was not finite."
             )
         if stalled:
-            self.warnings.append(f"The step returned NOT_LEARNED at {_rows(stalled)}.")
+            self.warnings.append(f"The step returned NOT_LEARNED at {row_count(stalled)}.")
         if diverged:
             self.warnings.append("The replay diverged: do not use the estimates.")
 
 
-def _rows(count: int) -> str:
+def _read_mapping(mapping: Any) -> dict[str, str]:
+    if not isinstance(mapping, Mapping | None):
+        raise AdaptgenError(f"map is {mapping!r}", 'give a dictionary, such as map={"x": "volts"}')
+    return {
+        str(name): ",".join(map(str, column)) if isinstance(column, list | tuple) else str(column)
+        for name, column in (mapping or {}).items()
+    }
+
+
+def row_count(count: int) -> str:
     return f"{count:,} row{'s' * (count != 1)}"

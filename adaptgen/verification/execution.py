@@ -180,7 +180,7 @@ class _Machine:
                 case For(counter, int(repeats), body, backwards=False):
                     for self.counters[counter] in range(repeats):
                         self.run(body)
-                case If(body=[Return(status)]) if status:
+                case If(body=[*_, Return(status)]) if status:
                     pass  # the claims are about samples that are accepted
                 case If(body=body, gate=True):
                     self.run(body)

@@ -179,7 +179,9 @@ class LyapunovCheck:
         return Claim(name, Verdict.REFUTED, detail, named(point)) if point else unsolved
 
     def _assumptions(self) -> Iterator[Claim]:
-        if banks := [learned.name for learned in self.learned if learned.variable.bank]:
+        if banks := [learned.name for learned in self.learned if learned.variable.bank] + [
+            *self.loop.subject.written_out
+        ]:
             detail = f"some weights make {', '.join(banks)} exactly ideal; what the features miss acts as a disturbance"
             yield Claim("approximation", Verdict.ASSUMED, detail)
         if held := self.loop.held_inputs:

@@ -167,6 +167,12 @@ def _consistent(loop: Loop, group: Storage, ideal: Values, convex: bool) -> Clai
     losses = (term for term in group.terms if term.name != "regularizer")
     slopes = (slope for term in losses for slope in gradient_of(term.value, group.symbols))
     statement = "the ideal values minimise the loss at every instant, so it can only lower V"
+    if group.processed:
+        signals = {*loop.subject.inputs, *loop.subject.open_rates, *loop.subject.unknown_functions, *loop.internals}
+        for residual in filter(lambda each: signals.isdisjoint(symbols_in(each)), group.processed):
+            if not (left := loop.form(residual.xreplace(ideal), ideal, drop_rounding=True)).is_zero:
+                detail = f"at the ideal values the equation is off by {text(left.expression())}, so it works against V"
+                return Claim("consistent_loss", Verdict.UNDECIDED, detail)
     if convex and all(loop.form(slope.xreplace(ideal), ideal).is_zero for slope in slopes):
         return Claim("consistent_loss", Verdict.PROVED, statement)
     return Claim("consistent_loss", Verdict.ASSUMED, f"{statement}; noise on its signals acts as a disturbance")
