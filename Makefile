@@ -23,6 +23,7 @@ bench: .venv/installed-bench
 	$(BIN)/python benchmarks/fourier_step.py
 	$(BIN)/python benchmarks/barrier_step.py
 	$(BIN)/python benchmarks/laws.py
+	$(BIN)/python benchmarks/least_squares.py
 	$(BIN)/python benchmarks/commands.py
 
 # The committed examples, which a test compares with what the models give now.

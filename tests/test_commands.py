@@ -179,7 +179,9 @@ def test_help_imports_nothing_heavy():
     assert all(name in command("--help").stdout for name in ("build", "derive", "verify", "generate", "simulate"))
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/model-file.md", "docs/laws.md", "docs/commands.md"])
+@pytest.mark.parametrize(
+    "page", ["README.md", "docs/model-file.md", "docs/laws.md", "docs/commands.md", "docs/data.md", "docs/logs.md"]
+)
 def test_the_python_in_the_docs_runs(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     blocks = re.findall(r"```python\n(.*?)```", (ROOT / page).read_text(encoding="utf-8"), re.DOTALL)

@@ -22,6 +22,12 @@ def gradient_of(expression: sp.Expr, symbols: Sequence[sp.Symbol]) -> Cells:
     position = {symbol: i for i, symbol in enumerate(symbols)}
     parts: list[list[sp.Expr]] = [[] for _ in symbols]
     for term in sp.Add.make_args(expression):
+        factor, (base, power) = (split := term.as_coeff_Mul())[0], split[1].as_base_exp()
+        if base.is_Add and power == 2:
+            # A squared residual is a long sum too.
+            for part, slope in zip(parts, gradient_of(base, symbols), strict=True):
+                part.append(sp.Mul(2 * factor * slope, base))
+            continue
         for symbol in filter(position.__contains__, symbols_in(term)):
             parts[position[symbol]].append(partial_derivative(term, symbol))
     return np.array([sp.Add(*part) for part in parts], dtype=object)

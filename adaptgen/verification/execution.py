@@ -211,8 +211,8 @@ class _Machine:
         ):
             start, slope = self.expand(residual)
             balance = self.written_out(slope + start / SAMPLE_TIME)
-            factor = partial_derivative(balance, rate)
-            if own.intersection(symbols_in(balance)) == {rate} and rate not in symbols_in(factor):
+            alone = own.intersection(symbols_in(balance)) == {rate}
+            if alone and rate not in symbols_in(factor := partial_derivative(balance, rate)):
                 self.solved[rate] = -balance.xreplace({rate: sp.S.Zero}) / factor
             else:
                 self.balances[rate] = balance

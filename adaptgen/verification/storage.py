@@ -6,6 +6,7 @@ import sympy as sp
 from adaptgen.algebra.convexity import gradient_of, jacobian_of
 from adaptgen.algebra.exact import Cells, cells_of, map_cells, symbols_in
 from adaptgen.algebra.matrices import compact, exact_matrix, inverse, lowest_direction
+from adaptgen.algebra.normal_form import Form
 from adaptgen.algebra.signs import sign_of
 from adaptgen.algebra.symbols import Auxiliary
 from adaptgen.algebra.text import text
@@ -49,7 +50,7 @@ def descent_claim(loop: Loop, group: Storage) -> Claim:
     """Without a Lyapunov function: do the rates in the step's program balance the gradient of what is declared?"""
     anywhere = {symbol: Auxiliary(f"any {symbol.name}", real=True) for symbol in group.symbols}
     ideal_sums: dict[sp.Symbol, sp.Expr] = {}
-    residual = loop.form(_storage_rate(loop, group, anywhere, ideal_sums), ideal_sums)
+    residual = _form(loop, [group], _storage_rate(loop, group, anywhere, ideal_sums), ideal_sums)
     if residual.is_zero:
         plain = all(term.name != "regularizer" and not term.weight.has(*group.symbols) for term in group.terms)
         alone = plain and not (
@@ -70,7 +71,8 @@ def cancellation_claim(loop: Loop, groups: list[Storage], rate: sp.Expr, ideal: 
     """dV/dt, with the rates that the step's program gives the estimates, against dQ/dt at the ideal values."""
     ideal_sums: dict[sp.Symbol, sp.Expr] = {}
     storage_rate = sp.Add(*(_storage_rate(loop, group, ideal, ideal_sums) for group in groups))
-    residual = loop.form(groups[0].pace * (rate - loop.form(rate, ideal).expression()) + storage_rate, ideal_sums)
+    cross_terms = groups[0].pace * (rate - loop.form(rate, ideal).expression())
+    residual = _form(loop, groups, cross_terms + storage_rate, ideal_sums)
     if residual.is_zero:
         banks = any(learned.variable.bank for group in groups for learned in group.estimates)
         detail = "the update law cancels the cross terms exactly" + ", for any number of features" * banks
@@ -86,6 +88,18 @@ def cancellation_claim(loop: Loop, groups: list[Storage], rate: sp.Expr, ideal: 
         return Claim("cancellation", Verdict.REFUTED, detail, named(point))
     detail = f"dV/dt has the extra term {text(leftover)}, which was not positive at any of {samples.count} points"
     return Claim("cancellation", Verdict.SAMPLED, detail)
+
+
+def _form(loop: Loop, groups: list[Storage], expression: sp.Expr, values: Values) -> Form:
+    """A memory has a residual for each estimate. If all cancels whatever those are, none need be multiplied out."""
+    sums = (
+        term.value.as_coeff_Mul()[1].as_base_exp()[0] for group in groups if group.processed for term in group.terms
+    )
+    atoms = {each: sp.Dummy(real=True) for each in sums if each.is_Add}
+    atoms |= {-each: -symbol for each, symbol in atoms.items()}
+    if atoms and (short := loop.form(expression.xreplace(atoms), values)).is_zero:
+        return short
+    return loop.form(expression, values)
 
 
 def _factors(group: Storage) -> list[sp.Expr]:
