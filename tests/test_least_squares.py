@@ -160,6 +160,14 @@ def test_a_nonlinear_equation_uses_its_jacobian(tmp_path):
     assert verdicts(m)["linearisation"] == "undecided"
 
 
+@pytest.mark.parametrize("target", TARGETS)
+def test_a_row_that_is_not_finite_is_rejected(tmp_path, target):
+    m = ag.Model("fit", dt=0.01)
+    x, y, w = m.input("x"), m.input("y"), m.estimate("w")
+    m.adapt(w, ag.Regression(sp.Eq(y, w * sp.sqrt(x))), geometry=ag.LeastSquares())
+    assert list(Stepper(m, tmp_path).run({"x": [1, -1, 4], "y": [1, 1, 2]}, target)["status"]) == [0, 2, 0]
+
+
 def composite(geometry, **regression):
     m = ag.Model("composite", dt=0.001)
     x, u, a = m.state("x", initial=1), m.control("u"), m.unknown("a", 2, true=[2, -1])

@@ -46,7 +46,7 @@ def log_loop(design: Design, logged: list[Declaration]) -> LogLoop:
     shown = design.model.declared(Role.ESTIMATE, Role.CONTROL, Role.OUTPUT)
     sources = [*((step.fields | step.results)[each] for each in shown), *step.records.values()]
     width = sum(size_of(source.shape) for source in sources) + 1
-    rows = max(_RECORD_NUMBERS // width, 16)
+    rows = 1 << max(_RECORD_NUMBERS // width, 16).bit_length() - 1
     first_time = builder.variable("first_time", (1,), Scope.ARGUMENT)
     with builder.function("start", [first_time]):
         if step.clock.total:

@@ -13,7 +13,7 @@ from adaptgen.model.declarations import Role
 from adaptgen.model.model import Model
 from adaptgen.numerics.differences import central_derivatives, low_pass
 from adaptgen.program.builder import Builder, size_of
-from adaptgen.program.nodes import ONE, ZERO, Expr, Number, Span, View, maximum, minimum, select
+from adaptgen.program.nodes import ONE, ZERO, Apply, Expr, Number, Span, Status, View, maximum, minimum, select
 
 _SETTLING = 5  # time constants for each pole
 _GAP = 4.5  # usual intervals, and a time constant too, past which differences do not reach across an interval
@@ -38,7 +38,9 @@ class Rows:
 
 
 def plain_rows(work: Workspace, data: Measurement) -> Rows:
-    return Rows(work.lowering.let("data_rows", data.rows), work.lowering.let("data_weights", data.weights))
+    values = work.lowering.let("data_rows", data.rows)
+    work.builder.require([Apply("isfinite", values)], Status.BAD_RESULT)
+    return Rows(values, work.lowering.let("data_weights", data.weights))
 
 
 class RowFilter:

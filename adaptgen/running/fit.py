@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.linalg import lapack
+import scipy  # which loads scipy.linalg only when it is used
 
 from adaptgen.analysis.excitation import TOLERANCE, Excitation, classify, identified, unidentified
 from adaptgen.running.results import Array
@@ -174,7 +174,7 @@ class _Shares:
 
 def _condensed(rows: Array, gramian: Array) -> Array:
     """A root of the Gramian, where that loses few digits. It is several times faster than rotating the rows."""
-    root, failed = lapack.dpotrf(gramian)
+    root, failed = scipy.linalg.lapack.dpotrf(gramian)
     return rows if failed or not (root.diagonal() ** 2 > _WELL_POSED * gramian.diagonal()).all() else root
 
 
@@ -182,4 +182,4 @@ def _root(*blocks: Array) -> Array:
     """R, with RᵀR the sum of each block's."""
     stacked = np.empty((sum(map(len, blocks)), blocks[0].shape[1]), order="F")
     np.concatenate(blocks, out=stacked)
-    return np.triu(lapack.dgeqrf(stacked, overwrite_a=True)[0][: stacked.shape[1]])
+    return np.triu(scipy.linalg.lapack.dgeqrf(stacked, overwrite_a=True)[0][: stacked.shape[1]])

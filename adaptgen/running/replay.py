@@ -21,7 +21,7 @@ from adaptgen.running.fit import Fit, FitSums
 from adaptgen.running.results import Array, History, Simulation, by_name
 from adaptgen.running.timing import Timing
 
-_KEPT_NUMBERS = 2**21
+_KEPT_NUMBERS = 2**20
 _RUNAWAY = 1e30
 
 
