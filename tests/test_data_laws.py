@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+import scipy.optimize
 import scipy.signal
 import sympy as sp
 from support import Stepper, edited, verdicts
@@ -222,10 +223,10 @@ def test_a_bad_value_does_not_stick_among_the_past_samples(tmp_path, target, gli
     assert found["w"][-1] == pytest.approx(2, rel=1e-4)
 
 
-def remembering(memory, geometry, size=3):
+def remembering(memory, geometry, size=3, **slots):
     m = ag.Model("fit", dt=0.1)
     x, y, w = m.input("x", size), m.input("y"), m.estimate("w", size)
-    m.adapt(w, ag.Regression(sp.Eq(y, w.dot(x)), memory=memory), geometry=geometry)
+    m.adapt(w, ag.Regression(sp.Eq(y, w.dot(x)), memory=memory), geometry=geometry, **slots)
     return m
 
 
@@ -257,6 +258,17 @@ def test_least_squares_on_a_window_forgets_a_glitch_and_holds_when_idle(tmp_path
     assert found[199] == pytest.approx(np.linalg.lstsq(x[180:200], y[180:200])[0], abs=1e-4)
     assert found[-1] == pytest.approx(found[325])
     assert np.abs(found[-1] - [1, 2, 3]).max() < 1
+
+
+@pytest.mark.parametrize("precision", ["float32", "float64"])
+def test_least_squares_on_a_window_keeps_to_a_box(tmp_path, precision):
+    random = np.random.default_rng(0)
+    x = random.normal(size=(100, 3))
+    y = x @ [0.5, 2, -3] + 0.1 * random.normal(size=100)
+    model = remembering(ag.Window(1), ag.LeastSquares(), constraint=ag.Projection(ag.Box(-1, 1)))
+    found = Stepper(model, tmp_path).run({"x": x, "y": y}, "c", precision)
+    assert not found["status"].any()
+    assert found["w"][-1] == pytest.approx(scipy.optimize.lsq_linear(x[-10:], y[-10:], (-1, 1)).x, abs=1e-4)
 
 
 def exchanged_by_svd(rows, size):

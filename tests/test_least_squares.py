@@ -257,6 +257,16 @@ def test_the_excitation_signal_bounds_the_least_eigenvalue(tmp_path, target):
     assert level[-1] < 1e-3 * level[499]
 
 
+def test_a_signal_that_is_read_before_it_is_computed_is_that_of_the_last_step(tmp_path):
+    m = ag.Model("fit", dt=0.01)
+    x, early, late = m.input("x"), m.estimate("early"), m.estimate("late")
+    m.adapt(early, ag.Loss((early - m.excitation(late)) ** 2), geometry=ag.Gain(1e12))
+    m.adapt(late, ag.Regression(sp.Eq(1, late * x)))
+    m.output("level", m.excitation(late))
+    found = Stepper(m, tmp_path).run({"x": np.linspace(1, 2, 20)})
+    assert found["early"] == pytest.approx([0, *found["level"][:-1]])
+
+
 def test_a_gate_on_excitation_opens_by_itself(tmp_path):
     m = ag.Model("fit", dt=0.01)
     x, y, w = m.input("x", 2), m.input("y"), m.estimate("w", 2)

@@ -90,6 +90,12 @@ class _LoopWriter:
 
     def _definition(self, symbol: sp.Symbol) -> tuple[sp.Expr, Place] | None:
         owner, model = self.model.owner.get(symbol), self.model
+        if symbol in model.gauges:
+            raise ModelError(
+                f"the simulation needs {symbol}",
+                "keep it out of the plant, errors and simulated values",
+                model.gauges[symbol].place,
+            )
         source = model.open_rates.get(symbol)
         if owner and owner.derivative_of and symbol not in self.values:
             source = next(lower for lower, higher in model.input_rates.items() if higher == symbol)

@@ -23,7 +23,7 @@ _LAG_GAP = 1.5  # sample times, past which a sample is not the one after the las
 
 @dataclass
 class Data:
-    """`rows` holds those that the step has formed. Where a law needs none, it works from the residual."""
+    """`rows` holds those that the law is given. Where a law needs none, it works from the residual."""
 
     gate: Expr | None = None
     rows: dict[Measurement, Rows] = field(default_factory=dict)
@@ -52,10 +52,9 @@ class DataWriter:
                     rows[data] = self._rows(data)
             for gauge in gauges:
                 self._excitation(gauge)
-            for data in rows:
-                self._hand_over(data, update.gate)
             if fisher:
                 self._fisher(fisher)
+            rows |= {data: self._hand_over(data, update.gate) for data in rows}
         self.result.gate = self._test(sp.And(update.gate, valid, lags))
         return self.result
 
@@ -100,10 +99,10 @@ class DataWriter:
         builder.comment("Excitation: between 1/n of the least eigenvalue of the recent Gramian, and all of it.")
         rate = Number(1 / gauge.seconds)
         information = fading(work, f"{self.name}_recent", list(self.result.rows.values()), rate)
-        level = builder.let("excitation", rate / total(information.variances()))
-        work.give(cells_of(gauge.symbol), level)
+        level = work.pending[work.gauges[gauge]] = builder.let("excitation", rate / total(information.variances()))
+        work.give(gauge.symbols, level)
 
-    def _hand_over(self, data: Measurement, gate: sp.Basic) -> None:
+    def _hand_over(self, data: Measurement, gate: sp.Basic) -> Rows:
         work, builder, rows = self.work, self.builder, self.result.rows[data]
         if gate != sp.true and (data.regression.memory or work.records is not None):
             test = self.lowering.lower("gate", cells_of(gate))
@@ -116,6 +115,7 @@ class DataWriter:
         if data.is_given:
             work.give(data.given[0], rows.values)
             work.give(data.given[1], rows.weights)
+        return rows
 
     def _record(self, data: Measurement, rows: Rows, measured: Rows) -> None:
         """For a replay: each row, its residual before it is learned from, its measured side and 1, times √weight."""

@@ -121,7 +121,7 @@ def _storage(system: System, update: Update, step: Step) -> Storage:
         1 / noise.beta if noise else None,
         update.gate,
         isinstance(adaptation.law.constraint, Barrier),
-        "information" if adaptation.law.is_recursive else "fisher" if adaptation.law.fisher else None,
+        "information" if adaptation.law.is_least_squares else "fisher" if adaptation.law.fisher else None,
         isinstance(adaptation.law.geometry, OnlineGradient),
         [
             system.resolve(residual).xreplace(system.model.additions.approximations)

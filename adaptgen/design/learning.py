@@ -21,8 +21,6 @@ from adaptgen.model.declarations import Declaration, Spread
 from adaptgen.program.nodes import ONE, ZERO, Expr, Kind, View
 from adaptgen.program.statements import Assign, If
 
-_UNKNOWN = 1e15  # the spread before anything is learned
-
 
 class Learning:
     def __init__(self, work: Workspace, controller: Controller) -> None:
@@ -33,8 +31,6 @@ class Learning:
         """Each estimate as far as it has been learned, which is what a later law's loss sees."""
         self.results: dict[Hashable, View] = {}
         self.model = controller.system.model
-        gauges = dict.fromkeys(self.model.gauges.values())
-        self.spreads = {gauge: self._spread_state(gauge) for gauge in gauges if isinstance(gauge, Spread)}
 
     def write(self) -> None:
         """Binds each estimate that is not a bank, and its rate, to the new value."""
@@ -117,12 +113,9 @@ class Learning:
         for gauge, state in self._spreads(update).items():
             self.lowering.bind(gauge.symbols, work.pending[state])
 
-    def _spread_state(self, gauge: Spread) -> View:
-        name, unknown = f"{self.work.identifiers[gauge.estimate.name]}_spread", np.full(gauge.symbols.shape, _UNKNOWN)
-        return self.work.bound_state(name, gauge.symbols, "the estimate's standard error", unknown)
-
     def _spreads(self, update: Update) -> dict[Spread, View]:
-        return {gauge: state for gauge, state in self.spreads.items() if gauge.estimate in update.adaptation.estimates}
+        gauges = self.model.gauges_of(update.adaptation)
+        return {gauge: self.work.gauges[gauge] for gauge in gauges if isinstance(gauge, Spread)}
 
     def _bind(self, values: dict[Declaration, View]) -> None:
         for each, view in values.items():
@@ -133,10 +126,8 @@ class Learning:
         names = ", ".join(work.identifiers[estimate.name] for estimate in estimates)
         lowered = " and ".join(["dQ/dt"] * bool(derivation) + ["the loss"] * bool(update.costs))
         title = f"Update law: {names} move{'s' * (len(estimates) == 1)} at -gain times the gradient of {lowered}"
-        if update.adaptation.law.is_recursive:
-            title = f"Update law: {names} by recursive least squares" + ", and by the gradient of dQ/dt" * bool(
-                derivation
-            )
+        if update.adaptation.law.is_least_squares:
+            title = f"Update law: {names} by least squares" + ", and by the gradient of dQ/dt" * bool(derivation)
         lines = []
         if derivation:
             absorbed = dict.fromkeys(derivation.factors[symbol] for symbol in update.adaptation.symbols)
@@ -182,7 +173,7 @@ class Learning:
         if update.is_elementwise and not update.costs:
             return self._explicit(update, velocities(work, update, gradients))
         drive = joined_gradient(work, update, gradients) if gradients else ZERO
-        if update.adaptation.law.is_recursive:
+        if update.adaptation.law.is_least_squares:
             return LeastSquaresWriter(work, update, drive, data, self._spreads(update)).write()
         return (
             solve_pushes(work, update, drive, self.bank, self.latest)

@@ -2,6 +2,7 @@
 
 import numpy as np
 import sympy as sp
+from numpy.typing import NDArray
 
 from adaptgen.algebra.exact import cells_of, map_cells
 from adaptgen.design.data import Data
@@ -9,7 +10,7 @@ from adaptgen.design.proximal import ProximalWriter
 from adaptgen.design.rows import plain_rows
 from adaptgen.design.updates import Update
 from adaptgen.design.workspace import Outcome, Workspace
-from adaptgen.laws.least_squares import NO_PRIOR, LeastSquares
+from adaptgen.laws.least_squares import LeastSquares
 from adaptgen.model.declarations import Spread
 from adaptgen.numerics.information import Information
 from adaptgen.numerics.quadratic import Mobility, Quadratic
@@ -34,6 +35,8 @@ from adaptgen.program.nodes import (
     sqrt,
 )
 
+_NO_PRIOR = 10**12  # the covariance at which forgetting stops, when there is no prior
+
 
 class LeastSquaresWriter(ProximalWriter):
     def __init__(self, work: Workspace, update: Update, drive: Expr, data: Data, spreads: dict[Spread, View]) -> None:
@@ -43,28 +46,22 @@ class LeastSquaresWriter(ProximalWriter):
         self.covariance = self.geometry.prior(self.adaptation.group)
         self.problem.require_room(self.size * (self.size + 1))
         # Proofs can follow plain rows only where they are formed here.
-        self.sources = [data.rows[each] if each.is_filtered else plain_rows(work, each) for each in update.measurements]
+        self.sources = [data.rows[each] if each.is_given else plain_rows(work, each) for each in update.measurements]
         sums = {"squares": "the sum of the squared residuals", "count": "the rows in that sum"} if spreads else {}
         self.sums = [self._kept(name, (), note) for name, note in sums.items()]
         self.pace = self.lowering.lower("pace", cells_of(update.pace))
         self.forgetting = self.lowering.lower("forgetting", cells_of(self.geometry.forgetting))
 
     def write(self) -> Outcome:
-        builder, size = self.builder, self.size
-        start = cells_of([self.adaptation.group.start[symbol] for symbol in self.symbols]).astype(float)
+        builder = self.builder
         prior = map_cells(lambda value: 1 / value, self.covariance).astype(float)
-        information = Information(
-            builder,
-            self._kept("pivots", (size,), "D, where the information is U' D U", prior),
-            self._kept("upper", (size, size), "U", np.eye(size)),
-            self._kept("targets", (size,), "U times the best fit", start),
-        )
-        reported = self._kept("reported", (size,), "the estimates that the last step gave", start)
-        point = builder.declare(f"{self.name}_next", (size,))
+        information, reported = self._carried(prior) if self.law.is_recursive else (self._fresh(prior), None)
+        point = builder.declare(f"{self.name}_next", (self.size,))
         with builder.solving(point, self.before, lambda: self._balance(point)):
-            builder.comment("If anything else has moved the estimates, the fit goes on from there.")
-            with builder.when(~every(Apply("eq", self.before, reported))):
-                information.centre(self.before)
+            if reported:
+                builder.comment("If anything else has moved the estimates, the fit goes on from there.")
+                with builder.when(~every(Apply("eq", self.before, reported))):
+                    information.centre(self.before)
             self._forget(information)
             self._absorb(information)
             if self.spreads:
@@ -74,15 +71,37 @@ class LeastSquaresWriter(ProximalWriter):
                 push = information.whitened(builder.let("push", drive)) / information.pivots
                 builder.assign(information.targets, -push, accumulate=True)
             information.solve(point)
-            builder.assign(reported, point)
+            # A tracking law goes on from the point in the set, or the fit outside it would wind up.
+            if reported and self.law.tracking:
+                builder.assign(reported, point)
             if region := self._region():
                 self._confine(information, region, point)
-                # A tracking law goes on from the point in the set, or the fit outside it would wind up.
-                if not self.law.tracking:
-                    builder.assign(reported, point)
+            if reported and not self.law.tracking:
+                builder.assign(reported, point)
         return self._store(point)
 
-    def _kept(self, name: str, shape: Shape, note: str, first: np.ndarray | None = None) -> View:
+    def _carried(self, prior: NDArray[np.float64]) -> tuple[Information, View]:
+        size, start = self.size, cells_of([self.adaptation.group.start[s] for s in self.symbols]).astype(float)
+        information = Information(
+            self.builder,
+            self._kept("pivots", (size,), "D, where the information is U' D U", prior),
+            self._kept("upper", (size, size), "U", np.eye(size)),
+            self._kept("targets", (size,), "U times the best fit", start),
+        )
+        return information, self._kept("reported", (size,), "the estimates that the last step gave", start)
+
+    def _fresh(self, prior: NDArray[np.float64]) -> Information:
+        builder, size = self.builder, self.size
+        with builder.reaction():
+            builder.comment("The memory is fitted anew, with the last estimates as the prior.")
+            shapes = {"fit_pivots": (size,), "fit_upper": (size, size), "fit_targets": (size,)}
+            information = Information(builder, *(builder.declare(name, shape) for name, shape in shapes.items()))
+            information.clear()
+            builder.assign(information.pivots, builder.table("prior", prior, note="1 / covariance"))
+            builder.assign(information.targets, self.before)
+        return information
+
+    def _kept(self, name: str, shape: Shape, note: str, first: NDArray[np.float64] | None = None) -> View:
         return self.work.kept(f"{self.name}_{name}", shape, note, first, self.outcome)
 
     def _balance(self, point: View) -> Expr:
@@ -111,7 +130,7 @@ class LeastSquaresWriter(ProximalWriter):
         at = Counter(builder.whole("checked", Apply("index", turn)).variable)
         builder.assign(turn, select(turn < size - 1, turn + ONE, ZERO))
         # Until there is a row for each estimate, a variance grows even under full excitation.
-        lowest = map_cells(lambda value: factor**size / (2 * min(value, NO_PRIOR)), self.covariance)
+        lowest = map_cells(lambda value: factor**size / (2 * min(value, _NO_PRIOR)), self.covariance)
         floors = builder.stored("least_information", self.lowering.lower("least_information", lowest), (size,))
         unit = builder.let("unit", ZERO, (size,))
         builder.assign(unit[at], ONE)

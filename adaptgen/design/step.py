@@ -15,7 +15,7 @@ from adaptgen.design.hazards import hazards
 from adaptgen.design.internal_states import InternalGroup
 from adaptgen.design.learning import Learning
 from adaptgen.design.workspace import Workspace
-from adaptgen.model.declarations import Declaration, Role
+from adaptgen.model.declarations import Declaration, Gauge, Role, Spread
 from adaptgen.program.names import Namespace, module_name
 from adaptgen.program.nodes import (
     ONE,
@@ -33,6 +33,7 @@ from adaptgen.program.nodes import (
 )
 from adaptgen.program.statements import Program, Return, variables_written
 
+_UNKNOWN_SPREAD = 1e15  # before anything is learned
 _SCOPES = {
     Role.STATE: Scope.INPUT,
     Role.INPUT: Scope.INPUT,
@@ -83,6 +84,7 @@ class _StepWriter:
         }
         self.work.records = None if logged is None else {}
         self._held: dict[View, Cells] = {}
+        self.work.gauges |= {gauge: self._gauge(gauge) for gauge in dict.fromkeys(self.model.gauges.values())}
 
     def write(self) -> Step:
         builder, work = self.builder, self.work
@@ -136,6 +138,12 @@ class _StepWriter:
         field = Variable(name, each.shape, scope, note=self._note(each), value=first).view
         self.lowering.bind(each.symbols, field)
         return field
+
+    def _gauge(self, gauge: Gauge) -> View:
+        kind = type(gauge).__name__.lower()
+        first = np.full(gauge.symbols.shape, _UNKNOWN_SPREAD) if isinstance(gauge, Spread) else None
+        name = f"{self.identifiers[gauge.estimate.name]}_{kind}"
+        return self.work.bound_state(name, gauge.symbols, f"the estimate's {kind}, at the last sample", first)
 
     def _result(self, each: Declaration, scope: Scope) -> View:
         return Variable(self.identifiers[each.name], each.shape, scope, note=self._note(each)).view

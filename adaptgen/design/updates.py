@@ -159,10 +159,10 @@ class _Deriver:
         """Also gives the law its metric or gain, where that is a state of the step."""
         law, symbols = self.law, self.group.symbols
         zeros = np.full(len(symbols), sp.S.Zero)
-        if law.is_recursive or law.fisher:
+        if law.is_least_squares or law.fisher:
             metric = symbol_array(f"{self.name}_{'fisher' if law.fisher else 'information'}", (len(symbols),) * 2)
             update.chart = Chart(update.chart.gain if law.fisher else zeros + 1, metric)
-        if law.is_recursive:
+        if law.is_least_squares:
             # A row counts once for each sample, and not for each second.
             update.costs = [replace(cost, weight=cost.weight / self.group.dt) for cost in update.costs]
             return Expansion(zeros, zeros)

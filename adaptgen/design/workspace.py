@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from adaptgen.algebra.exact import Cells, cells_of, map_cells
 from adaptgen.algebra.symbols import DT
 from adaptgen.algebra.text import equation_lines, text
-from adaptgen.model.declarations import Declaration
+from adaptgen.model.declarations import Declaration, Gauge
 from adaptgen.program.builder import Builder
 from adaptgen.program.names import Namespace
 from adaptgen.program.nodes import (
@@ -63,6 +63,8 @@ class Workspace:
         self.records: dict[Hashable, View] | None = None
         """In a replay, where each regression leaves its rows."""
         self.fields: dict[Declaration, View] = {}
+        self.gauges: dict[Gauge, View] = {}
+        """Each as the last step left it."""
         self.learning: list[Variable] = []
         """The laws' own states."""
         self.symbols: dict[Variable, Cells] = {}

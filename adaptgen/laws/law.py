@@ -73,12 +73,16 @@ class Law:
     def needs_rows(self) -> bool:
         """Does it keep, filter or take its metric from whole regressors?"""
         stored = any(each.filter is not None or each.memory for each in self.regressions)
-        return stored or isinstance(self.geometry, LeastSquares) or self.fisher is not None
+        return stored or self.is_least_squares or self.fisher is not None
+
+    @property
+    def is_least_squares(self) -> bool:
+        return isinstance(self.geometry, LeastSquares)
 
     @property
     def is_recursive(self) -> bool:
         """Is it least squares that keeps its own information, with no memory to fit instead?"""
-        return isinstance(self.geometry, LeastSquares) and not any(each.memory for each in self.regressions)
+        return self.is_least_squares and not any(each.memory for each in self.regressions)
 
     @property
     def slots(self) -> list[Slot]:

@@ -6,13 +6,10 @@ from typing import Any
 import numpy as np
 import sympy as sp
 
-from adaptgen.algebra.exact import Cells, cells_of, map_cells, read_cells
+from adaptgen.algebra.exact import Cells, cells_of, read_cells
 from adaptgen.algebra.text import text
 from adaptgen.errors import ModelError
 from adaptgen.laws.slots import Chart, Geometry, Group, Show, listing, read_scalar
-
-NO_PRIOR = sp.Integer(10**12)
-"""The covariance that stands for an infinite one where forgetting or a memory needs a floor."""
 
 
 class LeastSquares(Geometry):
@@ -53,9 +50,8 @@ class LeastSquares(Geometry):
             )
 
     def chart(self, group: Group) -> Chart:
-        """For a fit to a memory, in which the last estimates are the prior. Otherwise the design adds the metric."""
-        covariance = self.prior(group)
-        return Chart(map_cells(lambda value: min(value, NO_PRIOR) / group.dt**2, covariance))
+        """The metric is the information, which the design adds."""
+        return Chart(np.full(len(group.symbols), sp.S.One))
 
     def describe(self, show: Show) -> str:
         fading = "" if self.forgetting == 1 else f", forgetting {show(self.forgetting)} per sample"

@@ -65,17 +65,17 @@ class Gauge:
 
     estimate: Declaration
     place: Place
+    symbols: Cells
 
 
 @dataclass(frozen=True, eq=False)
 class Excitation(Gauge):
-    symbol: sp.Symbol
     seconds: sp.Expr
 
 
 @dataclass(frozen=True, eq=False)
 class Spread(Gauge):
-    symbols: Cells
+    pass
 
 
 @dataclass(frozen=True, eq=False)

@@ -171,7 +171,7 @@ class Model:
             read_number(seconds, "seconds", positive=True),
         )
         symbol = Auxiliary(f"excitation({owner.name}, {text(span)})", nonnegative=True)
-        self.gauges.setdefault(symbol, Excitation(owner, caller(), symbol, span))
+        self.gauges.setdefault(symbol, Excitation(owner, caller(), cells_of(symbol), span))
         return symbol
 
     def spread(self, estimate: Any) -> Any:

@@ -23,6 +23,7 @@ from adaptgen.program.nodes import (
     all_of,
     largest,
     maximum,
+    sqrt,
     total,
 )
 
@@ -58,12 +59,14 @@ def _offer(builder: Builder, points: View, gramian: View, level: View, row: View
     new = builder.let("candidate", row[regressor])
     widened = builder.let("widened", gramian + new.column * new)
     floor = builder.let("floor_level", builder.epsilon * _SINGULAR * largest(widened) + builder.tiny)
-    root, _ = _covariance(builder, widened, floor)
+    builder.comment("Points are compared under a larger shift, so that rounding does not choose between them.")
+    shift = builder.let("shift", sqrt(builder.epsilon) * largest(widened) + builder.tiny)
+    root, _ = _covariance(builder, widened, shift)
 
     def worth(point: View) -> Expr:
         white = builder.let("white", root @ point)
         pull = builder.let("pull", white @ root)
-        return floor * (pull @ pull) / maximum(ONE - white @ white, builder.epsilon)
+        return shift * (pull @ pull) / maximum(ONE - white @ white, builder.epsilon)
 
     builder.comment("Each point's worth is how far the trace of the covariance would rise without it.")
     worths = builder.declare("worths", (count,))

@@ -167,13 +167,13 @@ def _rates(update: Update) -> dict[sp.Symbol, sp.Expr]:
 
 def _update(design: Design, update: Update) -> _Section:
     adaptation, rates, chart = update.adaptation, _rates(update), update.chart
-    gain = "covariance" if adaptation.law.is_recursive else "gain"
+    gain = "covariance" if adaptation.law.is_least_squares else "gain"
     section = _Section(f"Update law: -{gain} times " + ("g" if adaptation.law.is_plain else "the gradient"))
     section.lines += [f"{line[0].upper()}{line[1:]}." for line in update.describe(text)]
-    for data in filter(lambda data: data.is_given or adaptation.law.is_recursive, update.measurements):
+    for data in filter(lambda data: data.is_given or adaptation.law.is_least_squares, update.measurements):
         section.lines.append("Each row is [regressor, target], where residual = target - regressor * estimates:")
         section.add(_VALUE, symbol_array(f"{data.name}_row", data.rows.shape), data.rows)
-    if adaptation.law.is_recursive or any(data.is_given for data in update.measurements):
+    if adaptation.law.is_least_squares or any(data.is_given for data in update.measurements):
         drive = " + g" * bool(update.derivation)
         section.lines.append(f"The gradient is the sum of -weight * residual * regressor over the rows{drive}.")
         return section
@@ -237,7 +237,7 @@ def _sampled(design: Design) -> _Section:
 
 def _method(update: Update) -> str:
     law = update.adaptation.law
-    if law.is_recursive:
+    if law.is_least_squares:
         return (
             "Givens rotations take each row into the root of the information"
             + ", and the best fit in the set is found" * bool(update.rows)

@@ -26,7 +26,7 @@ class Timing:
         filtered = any(data.is_filtered for update in controller.updates for data in update.measurements)
         timed = filtered or bool(controller.internals) or TIME in controller.needed_symbols()
         self._integrates = bool(controller.internals) or not all(
-            u.adaptation.law.is_recursive for u in controller.updates
+            u.adaptation.law.is_least_squares for u in controller.updates
         )
         dt, ratio = float(self.model.dt), float(self.usual / self.model.dt)
         if timed and not self.has_time and "none" not in map(str.lower, mapping.values()):
