@@ -58,13 +58,14 @@ def test_norris_and_longley_to_nine_digits():
 
 
 @measured
-def test_the_driven_pendulum_is_a_bad_fit():
+@pytest.mark.parametrize("bandwidth", [10, 20, 50, 200])
+def test_the_driven_pendulum_is_a_bad_fit(bandwidth):
     m = ag.Model("driven", dt=0.003)
     q, torque, w = m.input("q"), m.input("torque"), m.estimate("w", 5)
     terms = sp.Matrix([m.d(q, 2), 9.81 * sp.sin(q), m.d(q), sp.atan(100 * m.d(q)), 1])
-    m.adapt(w, ag.Regression(sp.Eq(torque, w.dot(terms)), filter=50), geometry=ag.LeastSquares())
+    m.adapt(w, ag.Regression(sp.Eq(torque, w.dot(terms)), filter=bandwidth), geometry=ag.LeastSquares())
     result = ag.replay(m, DATA / "driven_pendulum/log.csv", {"q": "position"})
-    assert result.relative_residual > 0.5
+    assert result.relative_residual > (0.5 if bandwidth >= 50 else 0.1)
     assert "the model explains little of this log" in result.warnings[0]
 
 
@@ -243,3 +244,13 @@ def test_estimates_that_a_constraint_holds_back_are_shown_beside_the_best_fit():
     x = np.random.default_rng(0).normal(size=100)
     result = ag.replay(linear("x", constraint=ag.Projection(ag.Box(-1.5, 1.5))), {"x": x, "y": 2 * x})
     assert (result.final["c_x"], result.fits[0].best) == (pytest.approx(1.5), pytest.approx([0, 2]))
+
+
+@pytest.mark.parametrize(("error", "is_bad"), [(0, False), (0.3, True)])
+def test_a_low_filter_neither_hides_a_bad_fit_nor_spoils_a_good_one(error, is_bad):
+    m = ag.Model("slow", dt=0.001)
+    x, y, a = m.input("x"), m.input("y"), m.estimate("a")
+    m.adapt(a, ag.Regression(sp.Eq(y, a * x), filter=5), geometry=ag.LeastSquares())
+    t = 0.001 * np.arange(20_000)
+    log = {"t": t, "x": np.sin(t), "y": np.sin(t) + error * np.sin(2.3 * t) + 2 * np.sin(300 * t)}
+    assert ["explains little" in text for text in ag.replay(m, log).warnings] == [True] * is_bad

@@ -108,8 +108,7 @@ class DataWriter:
             test = self.lowering.lower("gate", cells_of(gate))
             rows = replace(rows, weights=builder.let("gated_weights", select(test, rows.weights, ZERO)))
         if work.records is not None:
-            measured = data.measured_side()
-            self._record(data, rows, self._rows(measured) if measured else rows)
+            self._record(data, rows)
         if data.regression.memory:
             rows = remember(work, self.update.adaptation.group, data, rows)
         if data.is_given:
@@ -117,17 +116,24 @@ class DataWriter:
             work.give(data.given[1], rows.weights)
         return rows
 
-    def _record(self, data: Measurement, rows: Rows, measured: Rows) -> None:
-        """For a replay: each row, its residual before it is learned from, its measured side and 1, times √weight."""
+    def _record(self, data: Measurement, rows: Rows) -> None:
+        """For a replay: each row, its measured side unfiltered, its residual, that side and 1, all times √weight."""
         work, builder, size = self.work, self.builder, len(data.estimates)
         assert work.records is not None
-        field = work.records[data] = work.state(f"{data.name}_record", (rows.count, size + 4), "for a replay")
+        field = work.records[data] = work.state(f"{data.name}_record", (rows.count, size + 5), "for a replay")
         record = work.pending[field] = builder.declare("record", field.shape)
+        side = data.measured_side()
+        measured, terms = (self._rows(side), side.residuals) if side else (rows, data.rows[:, -1])
+        raw = builder.let("unfiltered", measured.values[Span(0, rows.count)][size])
+        for i, term in enumerate(terms):
+            if data.is_filtered and data.rates.keys().isdisjoint(symbols_in(term)):
+                value = self.lowering.let("side", cells_of(term))
+                builder.assign(raw[i], select(Apply("isfinite", value), value, ZERO))
         point = self.lowering.let("point", cells_of(data.estimates))
         with builder.repeat("equation", rows.count) as j:
             scale, row = builder.let("row_scale", sqrt(rows.weights[j])), rows.values[j]
             residual = row[size] - row[Span(0, size)] @ point
-            builder.pack(record[j], [scale * part for part in (row, residual, measured.values[j][size], ONE)])
+            builder.pack(record[j], [scale * part for part in (row, raw[j], residual, measured.values[j][size], ONE)])
 
     def _fisher(self, fisher: Fisher) -> None:
         work, builder, metric = self.work, self.builder, self.update.chart.metric

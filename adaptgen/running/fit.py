@@ -14,6 +14,7 @@ _WELL_POSED = 1e-4  # of each column's square, left once the columns before it a
 _WEAK = 1e-3  # a singular value of the regressors, each scaled to length one
 _USED = 0.5  # of the rows, below which that is reported
 _POOR = 0.5  # of the measured side, left in the residual
+_ROUGH = 0.1  # below it, a fit is good within the filter's band, whatever lies outside
 _POOR_VARIATION = 0.87  # of its variation about its mean, which leaves three quarters of the variance
 
 
@@ -52,13 +53,13 @@ class FitSums:
         self.size, self._length, self._samples = len(names), 1, 0
         self._roots: list[Array] = []
         self._sums: list[Array] = []
-        """For each block: seconds, rows, and the sums of residual², measured², weight and weight·measured."""
+        """For each block: seconds, rows, and sums of unfiltered², residual², measured², weight and weight·measured."""
         self.equations = equations
         self._parts = [FitSums(names, 1, is_linear, is_bank, redundancy) for _ in range(equations) if equations > 1]
         """Each equation by itself, so that a large one cannot hide a small one that does not fit."""
 
     def add(self, records: Array, intervals: Array) -> None:
-        """`records` is (samples, equations, columns): regressor, target, residual and measured side, times the last."""
+        """`records` is (samples, equations, columns): as `DataWriter` records them."""
         for j, part in enumerate(self._parts):
             part.add(records[:, j : j + 1], intervals)
         while self._samples + len(records) > _BLOCKS * self._length:
@@ -69,7 +70,7 @@ class FitSums:
         while start < len(records):
             if not (filled := self._samples % self._length):
                 self._roots.append(np.zeros((0, width)))
-                self._sums.append(np.zeros(6))
+                self._sums.append(np.zeros(7))
             stop = min(len(records), start + self._length - filled)
             rows = records[start:stop].reshape(-1, records.shape[2])
             products = rows.T @ rows
@@ -120,11 +121,11 @@ class FitSums:
 
     def _shares(self, final: Array, best: Array | None) -> "_Shares":
         sums, root = np.array(self._sums), _root(*self._roots)
-        _, _, running, measured, weight, mean = sums.sum(axis=0)
+        _, _, unfiltered, running, measured, weight, mean = sums.sum(axis=0)
         # An equation with nothing on its measured side is judged against the size of its terms.
         scale = math.sqrt(measured) or float(np.linalg.norm(root[:, :-1] * final)) or 1.0
         late = sums[len(sums) // 2 :].sum(axis=0)
-        recent = math.sqrt(late[2] / late[3] if late[3] else running / scale**2)
+        recent = math.sqrt(late[3] / late[4] if late[4] else running / scale**2)
         if best is None:
             relative, least = recent, None
         else:
@@ -132,7 +133,8 @@ class FitSums:
         variation = math.sqrt(max(measured - mean**2 / weight, 0)) / scale if weight else 0.0
         # A constant term explains a large mean, and that must not pass for explaining the signal.
         varies = variation > 1e-6 and self.size - len(unidentified(root[:, :-1])) > 1
-        return _Shares(scale, relative, least, math.sqrt(running) / scale, variation if varies else math.inf)
+        passed = min(measured / unfiltered, 1) if unfiltered else 1.0
+        return _Shares(scale, relative, least, math.sqrt(running) / scale, variation if varies else math.inf, passed)
 
     def _best_fit(self, root: Array, final: Array, rows: int) -> tuple[Array, Array]:
         """The best estimates that are nearest the final ones, and their standard errors."""
@@ -155,6 +157,8 @@ class _Shares:
     best: float | None
     running: float
     variation: float
+    passed: float
+    """The share of the measured side's squares that the filter lets through."""
 
     def problem(self, where: str) -> str:
         least = self.final if self.best is None else self.best
@@ -164,6 +168,11 @@ class _Shares:
             if self.running < least / 2:
                 advice = "The running estimates do far better, so the parameters change or a term is missing."
             return f"Bad fit{where}: the model explains little of this log, and leaves {share} unexplained. {advice}"
+        if least > _ROUGH and (whole := math.sqrt(1 - self.passed * (1 - least**2))) > _POOR:
+            return (
+                f"Bad fit{where}: the model explains little of this log. It leaves {least:.0%} of what the filter "
+                f"passes unexplained, and {whole:.0%} of the whole measured side. Do not trust the estimates."
+            )
         if self.final > _POOR and self.running > self.final / 2:
             return (
                 f"Bad fit{where}: the final estimates leave {self.final:.0%} of the measured side unexplained, where "
