@@ -21,7 +21,7 @@ from adaptgen.model.declarations import Declaration, Role, Scenario
 from adaptgen.numerics.runge_kutta import integrate
 from adaptgen.program.builder import Builder, section, size_of, unpack
 from adaptgen.program.names import Namespace
-from adaptgen.program.nodes import ZERO, Apply, Counter, Expr, Kind, Number, Scope, Status, View, all_of
+from adaptgen.program.nodes import ZERO, Counter, Expr, Kind, Number, Scope, View, all_of, is_accepted
 from adaptgen.program.statements import CallStep, Program
 from adaptgen.scalar.lowering import Lowering
 
@@ -157,8 +157,7 @@ class _LoopWriter:
                 values |= self._collect(applied, k)
                 errors = [values[None]] if self.errors else []
                 builder.pack(log[k], [*(values[each] for each in self.signals), *errors, status, ZERO])
-                accepted = Apply("or", *(Apply("eq", status, Number(int(s))) for s in (Status.OK, Status.NOT_LEARNED)))
-                builder.break_if(~all_of(accepted, abs(log[k]) <= bound[0]))
+                builder.break_if(~all_of(is_accepted(status), abs(log[k]) <= bound[0]))
                 jumped = self.lowering.let("jumped", cells_of(list(self.jumps.values()))) if self.jumps else None
                 if len(self.rates) > len(self.jumps):
                     most = _MOST_SUBSTEPS_IF_SWITCHED if switched else _MOST_SUBSTEPS

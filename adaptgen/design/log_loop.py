@@ -8,7 +8,7 @@ from adaptgen.design.design import Design
 from adaptgen.model.declarations import Declaration, Role
 from adaptgen.program.builder import Builder, size_of
 from adaptgen.program.names import Namespace
-from adaptgen.program.nodes import ZERO, Apply, Kind, Number, Scope, Status, select
+from adaptgen.program.nodes import ZERO, Kind, Scope, is_accepted, select
 from adaptgen.program.statements import CallStep, Program
 
 _RECORD_NUMBERS = 2**17  # so that a chunk stays in the cache while it is summed up
@@ -70,7 +70,6 @@ def log_loop(design: Design, logged: list[Declaration]) -> LogLoop:
         builder.assign(step.clock.interval, elapsed)
         status = builder.variable("outcome", ())
         builder.emit(CallStep(status.variable))
-        accepted = Apply("or", *(Apply("eq", status, Number(int(s))) for s in (Status.OK, Status.NOT_LEARNED)))
-        builder.assign(waiting[0], select(accepted, ZERO, elapsed))
+        builder.assign(waiting[0], select(is_accepted(status), ZERO, elapsed))
         builder.pack(record[k], [*sources, status])
     return LogLoop(builder.program(step.program.name, step.program.fields), rows, width, shown)

@@ -169,9 +169,18 @@ class _Deriver:
         if not isinstance(law.geometry, OnlineGradient):
             return expand(costs, symbols, self.names)
         update.chart = Chart(zeros + Auxiliary(f"{self.name}_gain", positive=True))
-        slopes = cells_of(sum((cost.weight * gradient_of(cost.value, symbols) for cost in costs), zeros))
-        gradient = define(self.names, "held_gradient", slopes, "taken before the step")
-        return Expansion(gradient.symbols.ravel(), zeros, held=[gradient])
+        slopes, held = zeros, []
+        for cost in costs:
+            factor, body = cost.value.as_coeff_Mul()
+            if body.is_Pow and body.exp == 2:
+                # Every element of the gradient holds the residual, so it is computed once.
+                held.append(define(self.names, "residual", cells_of(body.base), "taken before the step"))
+                slope = 2 * factor * held[-1].symbols.item() * gradient_of(body.base, symbols)
+            else:
+                slope = gradient_of(cost.value, symbols)
+            slopes = slopes + cost.weight * slope
+        gradient = define(self.names, "held_gradient", cells_of(slopes), "taken before the step")
+        return Expansion(gradient.symbols.ravel(), zeros, held=[*held, gradient])
 
     def _check_gauges(self) -> None:
         for gauge in self.system.model.gauges_of(self.adaptation):

@@ -355,3 +355,8 @@ def select(test: Expr, yes: Expr, no: Expr) -> Expr:
 
 def sqrt(value: Expr) -> Expr:
     return Apply("sqrt", value)
+
+
+def is_accepted(status: Expr) -> Expr:
+    """Did a step that returned this status take its sample?"""
+    return Apply("or", *(Apply("eq", status, Number(int(s))) for s in (Status.OK, Status.NOT_LEARNED)))

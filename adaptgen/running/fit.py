@@ -54,7 +54,7 @@ class FitSums:
         self._roots: list[Array] = []
         self._sums: list[Array] = []
         """For each block: seconds, rows, and sums of unfiltered², residual², measured², weight and weight·measured."""
-        self.equations = equations
+        self.equations, self.columns = equations, self.size + 5
         self._parts = [FitSums(names, 1, is_linear, is_bank, redundancy) for _ in range(equations) if equations > 1]
         """Each equation by itself, so that a large one cannot hide a small one that does not fit."""
 

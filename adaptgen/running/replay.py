@@ -124,7 +124,7 @@ class Replayer:
             update.adaptation: self._sums(update) for update in self.design.controller.updates if update.measurements
         }
         # Where each equation's record ends, which is just after its residual, measured side and scale.
-        ends = named + np.cumsum([fit.size + 5 for fit in sums.values() for _ in range(fit.equations)], dtype=int)
+        ends = named + np.cumsum([fit.columns for fit in sums.values() for _ in range(fit.equations)], dtype=int)
         shown = np.concatenate([np.arange(named), ends - 2, ends - 3])
         history = History(1 + len(shown), max(_KEPT_NUMBERS // (1 + len(shown)), 2))
         rejected, stalled, first_rejected, final = 0, 0, 0.0, np.zeros(named)
@@ -140,7 +140,7 @@ class Replayer:
             begin = named
             intervals = np.where(intervals, intervals, float(self.model.dt))
             for fit in sums.values():
-                part = record[:, begin : (begin := begin + fit.equations * (fit.size + 5))]
+                part = record[:, begin : (begin := begin + fit.equations * fit.columns)]
                 with np.errstate(over="ignore", invalid="ignore"):
                     fit.add(part.reshape(len(time), fit.equations, -1), intervals)
             wanted = history.wanted(len(time))
