@@ -12,11 +12,17 @@ if TYPE_CHECKING:
     from adaptgen.analysis.information import design_criteria, fisher_information, mutual_information
     from adaptgen.analysis.permanence import contraction_bound, linear_bound, permanence
     from adaptgen.analysis.regret import regret, regret_bound
+    from adaptgen.analysis.sizing import longest_interval, size_features
     from adaptgen.commands import build, derive, generate, replay, simulate, verify
     from adaptgen.errors import AdaptgenError, ModelError, RefutedError, StaleError
     from adaptgen.features.fourier import Fourier
+    from adaptgen.features.kernel import Kernel
+    from adaptgen.features.network import Network
     from adaptgen.features.radial_basis import RadialBasis
+    from adaptgen.features.spectra import Matern
+    from adaptgen.features.structures import Decomposable, Factor
     from adaptgen.laws.constraints import Barrier, PrimalDual, Projection
+    from adaptgen.laws.contraction import Contraction
     from adaptgen.laws.deadzone import Deadzone
     from adaptgen.laws.gain import Gain
     from adaptgen.laws.inequalities import Inequalities
@@ -41,9 +47,12 @@ __all__ = [
     "Ball",
     "Barrier",
     "Box",
+    "Contraction",
     "Deadzone",
+    "Decomposable",
     "EModification",
     "Entropy",
+    "Factor",
     "Fisher",
     "Forgetting",
     "Fourier",
@@ -52,15 +61,18 @@ __all__ = [
     "Hypentropy",
     "Inequalities",
     "Inertia",
+    "Kernel",
     "Langevin",
     "Leakage",
     "LeastSquares",
     "Loss",
     "Lyapunov",
+    "Matern",
     "Mirror",
     "Model",
     "ModelError",
     "Natural",
+    "Network",
     "OnlineGradient",
     "PNorm",
     "Potential",
@@ -86,6 +98,7 @@ __all__ = [
     "identified",
     "linear_bound",
     "load",
+    "longest_interval",
     "lyapunov_matrix",
     "mutual_information",
     "permanence",
@@ -93,6 +106,7 @@ __all__ = [
     "regret_bound",
     "replay",
     "simulate",
+    "size_features",
     "unidentified",
     "verify",
 ]
@@ -120,12 +134,18 @@ _MODULES = (
     "laws.sets",
     "features.fourier",
     "features.radial_basis",
+    "features.kernel",
+    "features.network",
+    "features.spectra",
+    "features.structures",
+    "laws.contraction",
     "model.model",
     "model.loader",
     "commands",
     "analysis.excitation",
     "analysis.information",
     "analysis.regret",
+    "analysis.sizing",
     "analysis.gibbs",
     "analysis.permanence",
 )

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from enum import Enum, auto
 from functools import cached_property
 from typing import Literal
 
@@ -10,6 +11,16 @@ import sympy as sp
 from adaptgen.algebra.exact import Cells
 from adaptgen.program.nodes import Variable
 from adaptgen.program.statements import Program
+
+
+class Method(Enum):
+    """How a function is learned."""
+
+    BANK = auto()
+    KERNEL = auto()
+    MERGING_KERNEL = auto()
+    TANGENT = auto()
+    NETWORK = auto()
 
 
 @dataclass(frozen=True)
@@ -21,6 +32,11 @@ class Learned:
     factors: Cells
     """For each element, the positive unknown that the gain absorbs."""
     ideal: Cells | None
+    method: Method | None = None
+    is_coupled: bool = False
+    """Do its outputs share their weights?"""
+    home: Cells | None = None
+    """The ideal function's own arguments, if the features see others."""
 
 
 @dataclass(frozen=True)
@@ -116,12 +132,26 @@ class Storage:
 
 
 @dataclass(frozen=True)
+class Metric:
+    """Q is the energy in this metric. If the step finds it along a geodesic, `energy` and `slopes` stand for it."""
+
+    matrix: Cells
+    rate: sp.Expr | None
+    energy: sp.Symbol | None
+    slopes: Sequence[sp.Symbol]
+    degree: int
+
+
+@dataclass(frozen=True)
 class LyapunovArgument:
     """Q is positive definite in the errors, and V = Q + storage falls as Q does with ideal estimates."""
 
     function: sp.Expr
     errors: dict[sp.Symbol, sp.Expr]
     storage: list[Storage]
+    metric: Metric | None = None
+    moves_internals: bool = False
+    """Do the errors stand in for internal states before the plant's?"""
 
 
 @dataclass(frozen=True)
@@ -151,6 +181,10 @@ class Subject:
     """Banks whose weights are ordinary estimates. The plant holds their features, with ideal weights."""
     uneven: bool = False
     """Is this the fixed-rate form of a step that takes its interval as an argument?"""
+    pushes: Mapping[Variable, Cells] = field(default_factory=dict)
+    """For a kernel or a network, the local that holds how far it is pushed at this sample, and its symbols."""
+    jumps: Mapping[sp.Symbol, sp.Expr] = field(default_factory=dict)
+    """Those of the real step. This one has them spread over the sample."""
 
     @cached_property
     def nominal(self) -> dict[sp.Symbol, sp.Expr]:

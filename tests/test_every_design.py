@@ -19,9 +19,18 @@ NOT_PROVED = {
     "mixture_weights": {"ideal_in_set": "sampled", "ideal_in_domain": "sampled"},
     "double_well": {"convex_loss": "undecided"},
     "no_regret_pendulum": {"closed_loop": "undecided"},
+    "unstable_network": {"cancellation": "undecided", "decrease": "undecided"},
+    "ten_body": {"displacement": "sampled"},
+    "hybrid_predictor": {"displacement": "sampled"},
+    "curved_metric": {"decrease": "sampled", "contraction": "sampled"},
 }
 ASSUMPTIONS = {
     "lti_fourier": {"approximation"},
+    "lti_kernel": {"kernel"},
+    "unstable_fourier": {"approximation"},
+    "ten_body": {"approximation", "reference_model"},
+    "hybrid_predictor": {"approximation", "intervals", "reference_model"},
+    "curved_metric": {"geodesic", "ranges"},
     "bank_and_parameter": {"approximation"},
     "wide_bank": {"approximation", "rounding"},
     "beside_lqr": {"rounding"},
@@ -59,7 +68,7 @@ def test_c_compiles_strictly_and_needs_only_libm(model, compiler, precision, tmp
     symbols = re.findall(r" ([A-Za-z]) (\S+)$", listing, re.MULTILINE)
     assert not [name for kind, name in symbols if kind in "bBcCdD"], "mutable globals"
     suffix = "f" if precision == "float32" else ""
-    libm = {name + suffix for name in "sin cos sincos tanh sinh asinh cosh exp log sqrt".split()}  # noqa: SIM905
+    libm = {name + suffix for name in "sin cos sincos tanh sinh asinh cosh exp log sqrt ceil".split()}  # noqa: SIM905
     needed = {name for kind, name in symbols if kind == "U" and not name.startswith(model.name)}
     assert needed <= libm | {"memset", "memcpy"}
 
@@ -89,7 +98,7 @@ def test_numpy_stands_alone_and_loops_over_no_array(model, tmp_path):
     assert imported == {"enum", "math", "numpy", "typing"}
     counters = {node.target.id.split("_")[0] for node in nodes if isinstance(node, ast.For | ast.comprehension)}
     factorisations = {"row", "pivot", "index", "point", "squaring"}
-    assert counters <= {"stage", "iteration", "attempt", "equation", "reflection", *factorisations}
+    assert counters <= {"stage", "substep", "iteration", "attempt", "equation", "reflection", *factorisations}
 
 
 def test_the_derivation_prints(model):

@@ -14,9 +14,9 @@ import numpy as np
 from adaptgen.backends.loops import Loops, Position
 from adaptgen.program import nodes
 from adaptgen.program.names import Namespace
-from adaptgen.program.nodes import ZERO, Apply, Axis, Counter, Dot, Expr, Kind, Number, Scope, Variable, View
+from adaptgen.program.nodes import ZERO, Apply, Axis, Counter, Dot, Expr, Kind, Number, Reduce, Scope, Variable, View
 from adaptgen.program.operations import OPERATIONS
-from adaptgen.program.statements import Assign, Program, Statement, bank_of
+from adaptgen.program.statements import Assign, If, Program, Statement, bank_of
 
 # Up to this many arguments or outputs, one loop over lanes holds the whole pass, written out.
 _WIDEST_UNROLLED = 8
@@ -30,6 +30,20 @@ class Layout:
     blocks: Axis
     lanes: Axis
     unrolled: bool
+
+
+@dataclass(frozen=True)
+class SplitIndex(Counter):
+    """A feature's block or its lane: the quotient or the remainder of its number."""
+
+    operator: str = "/"
+    lanes: str = ""
+
+
+class BlocksInUse(Expr):
+    def __init__(self, filled: Variable, lanes: str) -> None:
+        self.lanes = lanes
+        super().__init__((), (filled.view,), lanes)
 
 
 class FusedLoops(Loops):
@@ -58,6 +72,7 @@ class FusedLoops(Loops):
         self._block = self.local("block", kind=Kind.INDEX).variable
         self._lane = self.local("lane", kind=Kind.INDEX).variable
         self._per_lane: dict[Variable, View] = {}
+        self._tops: dict[View, View] = {}
         self._unrolling = False
 
     def add_all(self, statements: list[Statement]) -> None:
@@ -65,10 +80,14 @@ class FusedLoops(Loops):
             if axis is None:
                 super().add_all(list(run))
             else:
-                self._fuse(self.layouts[axis], [statement for statement in run if isinstance(statement, Assign)])
+                self._fuse(axis, [statement for statement in run if isinstance(statement, Assign)])
 
     def select(self, variable: Variable, at: Position) -> Expr:
         if variable in self.blocked:
+            if variable.bank and isinstance(feature := at[-1], Counter) and feature.variable is not self._lane:
+                lanes = self.layouts[variable.bank].lanes.name
+                block, lane = (SplitIndex(feature.variable, 0, operator, lanes) for operator in "/%")
+                return View(self.blocked[variable], (block, *at[:-1], lane))
             return View(self.blocked[variable], (Counter(self._block), *at))
         if variable.bank:
             if variable not in self._per_lane:
@@ -80,8 +99,8 @@ class FusedLoops(Loops):
     def inlines(self, node: Expr, size: int) -> bool:
         return self._unrolling or super().inlines(node, size)
 
-    def _fuse(self, layout: Layout, statements: list[Assign]) -> None:
-        sums: dict[View, View] = {}
+    def _fuse(self, axis: Axis, statements: list[Assign]) -> None:
+        layout, sums = self.layouts[axis], dict[View, View]()
         statements = [replace(statement, value=_inlined(statement.value)) for statement in statements]
         for statement in statements:
             if any(total.variable in statement.value.reads for total in sums):
@@ -90,8 +109,11 @@ class FusedLoops(Loops):
                 partial = self.local(f"{statement.target.variable.name}_lanes", (*statement.target.shape, layout.lanes))
                 self.declare(partial.variable, zeroed=True)
                 sums[statement.target] = partial
+                if isinstance(statement.value, Reduce) and statement.value.operation == "argmax":
+                    self._tops[statement.target] = self.local(f"{statement.target.variable.name}_tops", partial.shape)
+                    self.declare(self._tops[statement.target].variable, zeroed=True)
         self._unrolling = layout.unrolled
-        with self.loop(layout.blocks, self._block):
+        with self.loop(BlocksInUse(axis.filled, layout.lanes.name) if axis.filled else layout.blocks, self._block):
             if layout.unrolled:
                 with self.loop(layout.lanes, self._lane) as lane:
                     for statement in statements:
@@ -103,7 +125,10 @@ class FusedLoops(Loops):
                     self._looped(layout, rows, list(run), sums)
         self._unrolling = False
         for total, partial in sums.items():
-            self._add_up(total, partial)
+            if total in self._tops:
+                self._choose(total, partial, self._tops[total], layout)
+            else:
+                self._add_up(total, partial)
         self._per_lane.clear()
 
     def _add_up(self, total: View, partial: View) -> None:
@@ -112,6 +137,16 @@ class FusedLoops(Loops):
 
         self.add(Assign(total, ZERO))
         self.each(partial.shape, False, add_lane)
+
+    def _choose(self, best: View, blocks: View, tops: View, layout: Layout) -> None:
+        """The first feature with the largest value, given each lane's. Values are never negative."""
+        top, feature = self.local(f"{best.variable.name}_top"), self.local("feature", kind=Kind.INDEX)
+        self.block += [Assign(best, ZERO), Assign(top, ZERO)]
+        with self.loop(layout.lanes, self._lane) as lane:
+            first = Apply("index", blocks[lane] * Number(layout.lanes.size))
+            self.block.append(Assign(feature, first + lane.variable.view))
+            better = Apply("or", tops[lane] > top, nodes.all_of(Apply("eq", tops[lane], top), feature < best))
+            self.block.append(If(better, [Assign(best, feature), Assign(top, tops[lane])]))
 
     def _looped(self, layout: Layout, rows: nodes.Shape, statements: list[Assign], sums: dict[View, View]) -> None:
         def visit(row: Position) -> None:
@@ -150,6 +185,13 @@ class FusedLoops(Loops):
         elif isinstance(statement.value, Dot):
             partial = View(sums[statement.target].variable, (*row, lane))
             self.block.append(Assign(partial, self.product(statement.value, row, lane), accumulate=True))
+        elif isinstance(statement.value, Reduce) and statement.value.operation == "add":
+            term = self.element(statement.value.args[0], (lane,))
+            self.block.append(Assign(sums[statement.target][lane], term, accumulate=True))
+        elif isinstance(statement.value, Reduce):
+            value, top = self.element(statement.value.args[0], (lane,)), self._tops[statement.target][lane]
+            for kept, new in ((sums[statement.target][lane], Apply("real", self._block.view)), (top, value)):
+                self.block.append(Assign(kept, nodes.select(value > top, new, kept)))
         else:
             raise nodes.ProgramError("a sum over a bank must be assigned as it is")
 

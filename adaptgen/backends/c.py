@@ -2,12 +2,13 @@
 
 from collections import Counter as Tally
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from adaptgen.backends import c_elementary, c_functions
-from adaptgen.backends.bank_fusion import FusedLoops
+from adaptgen.backends.bank_fusion import BlocksInUse, FusedLoops, SplitIndex
 from adaptgen.backends.c_functions import literals, spell
 from adaptgen.backends.loops import ArrayTest
 from adaptgen.backends.printer import (
@@ -40,7 +41,10 @@ from adaptgen.program.statements import (
     Statement,
     variables_read,
     variables_written,
+    walk,
 )
+
+_MOST_ASSIGNED = 32  # first values of one array; more than these are copied from a table
 
 
 def print_controller(program: Program, precision: Precision, banner: Sequence[str], dt: float) -> dict[str, str]:
@@ -55,7 +59,8 @@ def print_controller(program: Program, precision: Precision, banner: Sequence[st
         "inputs": printer.members(Scope.INPUT),
         "parts": {member: printer.members(scope) for scope, member in MEMBERS.items()},
         "has_rare": any(function.rare for function in program.helpers),
-        "can_stall": printer.can_return(nodes.Status.NOT_LEARNED),
+        "warnings": printer.warnings(),
+        "methods": [printer.method(method) for method in program.methods],
         "first_values": list(printer.first_values()),
         "table_declarations": [printer.declarator(table) for table in tables],
     }
@@ -77,8 +82,7 @@ class _CPrinter(Printer):
     def __init__(self, program: Program, precision: Precision, controller: Precision) -> None:
         super().__init__(program, precision, controller)
         self.loops = FusedLoops(self.program)
-        functions = [*self.program.helpers, *self.program.functions]
-        self.bodies = {function.name: self.loops.convert(function.body) for function in functions}
+        self.bodies = {function: self.loops.convert(function.body) for function in self.program.everything}
         self.statements = [statement for body in self.bodies.values() for statement in body]
         self._writes = Tally(variables_written(self.statements))
         self._declared: set[Variable] = set()
@@ -95,15 +99,15 @@ class _CPrinter(Printer):
             "functions": {
                 function.name: {
                     "parameters": [self.declarator(parameter) for parameter in function.parameters],
-                    "unused": [p.name for p in function.parameters if not self._uses(function.name, p)],
-                    "body": "\n".join(self.block(self.bodies[function.name], 1)),
+                    "unused": [p.name for p in function.parameters if not self._uses(function, p)],
+                    "body": "\n".join(self.block(self.bodies[function], 1)),
                 }
                 for function in self.program.functions
             },
         }
 
     def _helper(self, function: Function) -> str:
-        body, written = self.bodies[function.name], variables_written(function.body)
+        body, written = self.bodies[function], variables_written(function.body)
         # Before C23, a matrix cannot be passed as a const one without a warning.
         parameters = [
             "const " * (len(each.shape) == 1 and each not in written)
@@ -118,7 +122,26 @@ class _CPrinter(Printer):
         ending = [f"{INDENT}return {function.result.name};"] if function.result else []
         return "\n".join([*note, first, *(INDENT + text for text in others), "{", *self.block(body, 1), *ending, "}"])
 
-    def _uses(self, function: str, variable: Variable) -> bool:
+    def method(self, function: Function) -> dict[str, str]:
+        assert function.result
+        name, result = self.program.name, function.result
+        parameters = [
+            f"const {name}_instance *self",
+            *("const " * bool(each.shape) + self.declarator(each) for each in function.parameters),
+            self.declarator(result) if result.shape else spell(f"$real *{result.name}", self.precision),
+        ]
+        head = [f"void {name}_{function.name}(", *wrap(", ".join(parameters) + ")", WIDTH - len(INDENT))]
+        body = self.bodies[function]
+        unused = [each.name for each in function.parameters if not self._uses(function, each)]
+        calls = any(isinstance(statement, Call) for statement in walk(body))
+        unused += ["self"] * (not calls and not any(each.scope in MEMBERS for each in variables_read(body)))
+        return {
+            "note": "\n".join(self.comment(fill(function.note, WIDTH - 6))),
+            "head": f"\n{INDENT}".join(head),
+            "body": "\n".join([*(f"{INDENT}(void){each};" for each in unused), *self.block(body, 1)]),
+        }
+
+    def _uses(self, function: Function, variable: Variable) -> bool:
         body = self.bodies[function]
         return variable in variables_read(body) or variable in variables_written(body)
 
@@ -137,6 +160,13 @@ class _CPrinter(Printer):
             elif field.bank:  # all of its weights start alike
                 fill_weights = self.loops.convert([Assign(field.view, Number(float(field.value.flat[0])))])
                 yield from self.block(fill_weights, 0)
+            elif np.count_nonzero(field.value) > max(_MOST_ASSIGNED, field.value.size // 2):
+                first, place = (
+                    replace(field, name=self.loops.names.fresh(f"first_{field.name}")),
+                    self._place(field.view),
+                )
+                yield from f"static const {self.declarator(first)} = {self.initialiser(first)};".splitlines()
+                yield f"memcpy({place}, {first.name}, sizeof {first.name});"
             else:
                 for at in np.argwhere(field.value).tolist():
                     yield f"{self._place(View(field, tuple(at)))} = {self.number(field.value[tuple(at)])};"
@@ -162,6 +192,8 @@ class _CPrinter(Printer):
         return spell(operation.c, self.precision)
 
     def expression(self, node: Expr) -> Printed:
+        if isinstance(node, BlocksInUse):
+            return f"({self.text(node.args[0])} + {node.lanes} - 1) / {node.lanes}", Precedence.PRODUCT
         if isinstance(node, ArrayTest):
             vector, *limits = map(self.text, node.args)
             return (f"{node.operation}({', '.join([vector, _size(node.args[0].shape[0]), *limits])})", Precedence.ATOM)
@@ -179,8 +211,14 @@ class _CPrinter(Printer):
             if scope in MEMBERS
             else {Scope.INPUT: "in->", Scope.CLOCK: "self->"}.get(scope, "")
         )
+        prefix += "*" * (scope is Scope.RESULT and not view.variable.shape)
         indices = (self.counter(index) if isinstance(index, Counter) else index for index in view.index)
         return prefix + view.variable.name + "".join(f"[{index}]" for index in indices)
+
+    def counter(self, index: Counter) -> str:
+        if not isinstance(index, SplitIndex):
+            return super().counter(index)
+        return f"{self._place(index.variable.view)} {index.operator} {index.lanes}"
 
     def comment(self, lines: list[str]) -> list[str]:
         marked = [("/* " if position == 0 else " * ") + line for position, line in enumerate(lines)]
@@ -212,6 +250,10 @@ class _CPrinter(Printer):
             case Return(status):
                 yield from line("*out = self->held;")
                 yield from line(f"return {self.program.name.upper()}_{status.name};")
+            case Call(function, arguments, Variable() as result) if function.is_method:
+                passed = ["self", *map(self.text, arguments), "&" * (not result.shape) + result.name]
+                yield from line(f"{self.declarator(result)};")
+                yield from line(f"{self.program.name}_{function.name}({', '.join(passed)});")
             case Call(function, arguments, result):
                 call = f"{function.name}({', '.join(map(self.text, arguments))});"
                 yield from line(f"const {self.declarator(result)} = {call}" if result else call)

@@ -74,6 +74,12 @@ static inline $real ${function}_inline($real x)
     return 0.5$f * (growth $sign 1.0$f / growth);
 }"""
 
+_TANH = """\
+static inline $real tanh_inline($real x)
+{
+    return 1.0$f - 2.0$f / (exp_inline(2.0$f * x) + 1.0$f);
+}"""
+
 _POW = """\
 /* x^power for x >= 0, with no branch or call. Zero counts as the smallest normal number. */
 static inline $real pow_inline($real x, $real power)
@@ -131,7 +137,7 @@ def definitions(operations: set[str], precision: Precision, module: str) -> list
         "two_to_bits": pattern(2**info.nmant),
         "mantissa": word(2**info.nmant - 1),
     }
-    grows = not operations.isdisjoint({"exp_inline", "sinh_inline", "cosh_inline", "pow_inline"})
+    grows = not operations.isdisjoint({"exp_inline", "sinh_inline", "cosh_inline", "tanh_inline", "pow_inline"})
     found = []
     if "cos_turns" in operations:
         found.append(spell(_COS_TURNS, precision, **values, horner=_horner(sine_series(precision), "s2", precision)))
@@ -145,6 +151,8 @@ def definitions(operations: set[str], precision: Precision, module: str) -> list
     for function, sign in (("sinh", "-"), ("cosh", "+")):
         if f"{function}_inline" in operations:
             found.append(spell(_HYPERBOLIC, precision, function=function, sign=sign))
+    if "tanh_inline" in operations:
+        found.append(spell(_TANH, precision))
     if "pow_inline" in operations:
         series = _fit(lambda z: 2 * mpmath.atanh(mpmath.sqrt(z)) / mpmath.sqrt(z), 0, 0.0295, 4 if single else 8)
         found.append(spell(_POW, precision, **values, horner=_horner(series, "s2", precision)))

@@ -27,12 +27,13 @@ from adaptgen.program.nodes import (
     Variable,
     View,
 )
-from adaptgen.program.statements import Assign, Declare, For, If, Statement, unwrapped, with_values
+from adaptgen.program.statements import Assign, Call, Declare, For, If, Statement, unwrapped, with_values
 
 Position = tuple[int | Counter, ...]
 
 _LONGEST_INLINE = 8  # terms of a sum or a test that are written out: gcc vectorises so short a loop the wrong way
 _LONGEST_NESTED = 3  # the same for a maximum, whose calls nest
+_PARTS = 8  # of a long sum
 _LARGEST_FOLDED = 16  # entries of a dense nameless constant that are written in place
 
 
@@ -68,6 +69,9 @@ class Loops:
             self._assign(statement)
         elif isinstance(statement, Declare):
             self.declare(statement.variable)
+        elif isinstance(statement, Call) and statement.result:
+            self._declared.add(statement.result)
+            self.block.append(statement)
         elif isinstance(statement, If | For):
             converted = replace(statement, body=self.convert(statement.body))
             self.block.append(with_values(converted, lambda value: self.element(value, ())))
@@ -92,7 +96,7 @@ class Loops:
         self.block = outer
 
     @contextmanager
-    def loop(self, count: Dimension, counter: Variable | None = None) -> Iterator[Counter]:
+    def loop(self, count: Dimension | Expr, counter: Variable | None = None) -> Iterator[Counter]:
         deeper = counter is None
         if counter is None:
             if self._depth == len(self._counters):
@@ -164,6 +168,8 @@ class Loops:
             if operation == "add" and half >= 3 and ZERO not in terms:
                 return Apply("add_halves", nodes.add(*terms[:half]), nodes.add(*terms[half:]))
             return _join(operation, terms)
+        if operation == "add" and len(shape) == 1 and size_of(shape) >= 4 * _PARTS:
+            return self._sum_in_parts(size_of(shape), term)
         name = {"add": "total", "and": "passed", "max": "largest"}[operation]
         result = self.local(name, kind=Kind.INDEX if operation == "and" else Kind.REAL)
         first = term((0,) * len(shape)) if operation == "max" else ZERO
@@ -171,12 +177,27 @@ class Loops:
 
         def include(at: Position) -> None:
             value = term(at)
+            if operation == "and" and nodes.is_operation(value, "isfinite"):
+                value = ~~value  # C promises only that it is not zero
             summed = operation in ("add", "and")
             self.block.append(Assign(result, value if summed else Apply(operation, result, value), summed))
 
         self.each(shape, False, include)
         # Counting has no branch, so that it vectorises.
         return Apply("eq", result, Number(size_of(shape))) if operation == "and" else result
+
+    def _sum_in_parts(self, size: int, term: Callable[[Position], Expr]) -> Expr:
+        """A compiler may not reorder a sum, so a long one is kept in parts that fill a vector."""
+        parts, index = self.local("parts", (_PARTS,)), self.local("term", kind=Kind.INDEX)
+        self.declare(parts.variable, zeroed=True)
+        with self.loop(size // _PARTS) as group, self.loop(_PARTS) as part:
+            self.block.append(Assign(index, Apply("mul", group.variable.view, Number(_PARTS)) + part.variable.view))
+            value = term((Counter(index.variable),))
+            self.block.append(Assign(parts[part], value, accumulate=True))
+        for rest in range(size % _PARTS):
+            value = term((size - 1 - rest,))
+            self.block.append(Assign(parts[rest], value, accumulate=True))
+        return self._combine("add", parts, (_PARTS,), lambda at: View(parts.variable, at))
 
     def _argmax(self, vector: Expr) -> Expr:
         best, top = self.local("best", kind=Kind.INDEX), self.local("top")

@@ -78,7 +78,8 @@ def print_controller(program: Program, precision: Precision, banner: Sequence[st
         banner=[line for text in banner for line in fill(text, WIDTH - 2)],
         Name=class_name(program.name),
         dt=dt,
-        can_stall=printer.can_return(nodes.Status.NOT_LEARNED),
+        warnings=printer.warnings(),
+        methods=[printer.method(method) for method in program.methods],
         inputs=described(Scope.INPUT),
         parts={member: described(scope) for scope, member in MEMBERS.items()},
         tables=[printer.table(constant) for constant in program.constants if constant.bank],
@@ -92,8 +93,7 @@ def print_simulation(program: Program, controller: Precision) -> str:
 
 class _NumpyPrinter(Printer):
     def shared(self, depth: int) -> dict[str, object]:
-        functions = [*self.program.helpers, *self.program.functions]
-        used = operations_used([statement for function in functions for statement in function.body])
+        used = operations_used([statement for function in self.program.everything for statement in function.body])
         return {
             "name": self.program.name,
             "precision": self.precision.value,
@@ -115,10 +115,20 @@ class _NumpyPrinter(Printer):
         ending = [f"{INDENT}return {function.result.name}"] if function.result else []
         return "\n".join([head, *note, *self.block(function.body, 1), *ending])
 
+    def method(self, function: Function) -> dict[str, object]:
+        assert function.result
+        return {
+            "name": function.name,
+            "note": fill(function.note, WIDTH - 10),
+            "parameters": [{"name": each.name, "shape": _shape(each.shape)} for each in function.parameters],
+            "body": "\n".join(self.block(function.body, 2)),
+            "result": function.result.name,
+        }
+
     def array(self, variable: Variable, depth: int, name: str) -> str:
         """A statement that gives `name` the variable's value."""
         value, outer, inner = self.value_of(variable), INDENT * depth, INDENT * (depth + 1)
-        if variable.kind is Kind.TICKS:
+        if variable.kind is not Kind.REAL:
             return f"{name} = {int(value)}"
         if not variable.shape:
             return f"{name} = REAL({self.number(value.item())})"
@@ -186,6 +196,8 @@ class _NumpyPrinter(Printer):
                 indices.append(":" if index == Span(0, nodes.extent(size or 0)) else f"{index.start}:{index.stop}")
             else:
                 indices.append(self.counter(index) if isinstance(index, Counter) else str(index))
+        if view.bank and view.bank.filled and scope is not Scope.LOCAL:
+            indices += [":"] * (len(view.shape) - 1) + [f":{self._place(view.bank.filled.view)}"]
         return prefix + view.variable.name + (f"[{', '.join(indices)}]" if indices else "")
 
     def comment(self, lines: list[str]) -> list[str]:
@@ -217,9 +229,8 @@ class _NumpyPrinter(Printer):
             case Return(status):
                 yield from line(f"return self._finish(Status.{status.name})")
             case Call(function, passed, result):
-                yield from line(
-                    f"{result.name} = " if result else "", f"{function.name}({', '.join(map(self.text, passed))})"
-                )
+                call = "self." * function.is_method + f"{function.name}({', '.join(map(self.text, passed))})"
+                yield from line(f"{result.name} = " if result else "", call)
             case CallStep(status):
                 arguments = ", ".join(f"{field.name}={field.name}" for field in self.program.scope(Scope.INPUT))
                 yield from line(f"{status.name} = ", f"self.step({arguments}).status")
@@ -229,7 +240,8 @@ class _NumpyPrinter(Printer):
         variable, text = target.variable, self.text(value)
         if variable.kind is not Kind.REAL and isinstance(value, Number):
             text = str(value.value)
-        if statement.accumulate or target.index:
+        in_part = target.bank and target.bank.filled and variable.scope is not Scope.LOCAL
+        if statement.accumulate or target.index or in_part:
             return f"{self._place(target)} {'+=' if statement.accumulate else '='} ", text
         if variable.scope is Scope.ARGUMENT:
             return f"{variable.name}[...] = ", text

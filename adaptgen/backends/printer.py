@@ -33,6 +33,11 @@ MEMBERS = {
 }
 """The parts of an instance."""
 
+_WARNINGS = {
+    nodes.Status.NOT_LEARNED: "the outputs are new, but a law kept its last feasible estimates",
+    nodes.Status.FULL: "the outputs are new, but a kernel has no room to learn from the sample",
+}
+
 Printed = tuple[str, Precedence]
 
 
@@ -173,8 +178,10 @@ class Printer(ABC):
         next_one = np.nextafter(nearest, nearest.dtype.type(variable.rounding * np.inf))
         return np.where(variable.rounding * (nearest - value) < 0, next_one, nearest).astype(float)
 
-    def can_return(self, status: nodes.Status) -> bool:
-        return Return(status) in (s for function in self.program.functions for s in walk(function.body))
+    def warnings(self) -> list[dict[str, object]]:
+        """The statuses that this step can return for a sample that it accepts, apart from OK."""
+        returned = {s.status for f in self.program.functions for s in walk(f.body) if isinstance(s, Return)}
+        return [{"name": s.name, "value": s.value, "note": note} for s, note in _WARNINGS.items() if s in returned]
 
     def is_foreign(self, variable: Variable) -> bool:
         return self.precision is not self.controller and variable.scope in (Scope.INPUT, *MEMBERS)

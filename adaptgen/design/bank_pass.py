@@ -3,74 +3,92 @@
 import numpy as np
 import sympy as sp
 
-from adaptgen.algebra.exact import Cells
+from adaptgen.algebra.floats import Array
+from adaptgen.design.approximator import Approximator
 from adaptgen.design.confinement import barrier_level
+from adaptgen.design.controller import Controller
 from adaptgen.design.elementwise import Element
-from adaptgen.design.updates import Update
 from adaptgen.design.workspace import Workspace
+from adaptgen.features.bank import FixedFeatures
 from adaptgen.laws.sets import Ball
 from adaptgen.model.declarations import Declaration
 from adaptgen.program.builder import size_of
-from adaptgen.program.nodes import ONE, ZERO, Apply, Expr, View, extent, total
+from adaptgen.program.nodes import ONE, ZERO, Apply, Axis, Expr, View, extent, total
 
 
-class BankPass:
-    def __init__(self, work: Workspace, update: Update, estimate: Declaration, arguments: Cells) -> None:
-        self.work, self.builder, self.update = work, work.builder, update
+class BankPass(Approximator):
+    is_opaque = False
+
+    def __init__(self, work: Workspace, controller: Controller, estimate: Declaration) -> None:
+        super().__init__(work, controller, estimate)
+        features, update = estimate.features, self.update
+        assert isinstance(features, FixedFeatures)
+        axis, start = Axis(self.name, features.count), update.adaptation.group.start
+        shape = (*features.rows(self.outputs), axis)
+
+        def filled(value: sp.Expr) -> Array | None:
+            return np.full(tuple(map(extent, shape)), float(value)) if value != 0 else None
+
+        self.weights = self.field("", shape, f"weights of {features}", filled(start[estimate.symbols.flat[0]]))
         self.element = element = Element(work, update, estimate)
-        self.name, self.weights = element.name, element.field
-        assert estimate.features and self.weights.bank
-        self.bank = estimate.features.bank(self.builder, self.name, self.weights.bank, arguments.size)
-        lowered = work.lowering.lower(f"{self.name}_arguments", arguments)
-        stored = self.builder.stored(f"{self.name}_arguments", lowered, arguments.shape)
-        self.arguments = self.bank.prepare(self.builder, stored)
+        self.bank = features.bank(self.builder, self.name, axis, estimate.seen)
+        self.scale, self.reach = self.bank.scale, self.bank.reach
         constraint = update.adaptation.law.constraint
         self.ball = constraint.set if constraint and isinstance(constraint.set, Ball) else None
         self.dual = None
         if element.slope is not None:
-            first = float(element.slope.flat[0].xreplace(update.adaptation.group.start))
-            values = np.full(tuple(map(extent, self.weights.shape)), first) if first else None
             note = "the potential's gradient at each weight, from which the weights are computed"
-            self.dual = work.state(f"{self.name}_dual", self.weights.shape, note, values)
+            self.dual = work.state(f"{self.name}_dual", shape, note, filled(element.slope.flat[0].xreplace(start)))
 
-    def value(self) -> View:
-        """The learned function at this sample, before anything is learned from it."""
-        self.builder.comment(f"{self.name} at this sample, from the weights as they stand.")
-        sums = self._sum("sum", self.bank.apply(self.weights, self.bank.activations(self.builder, self.arguments)))
-        return self.builder.let(f"{self.name}_before", self.bank.scale * sums)
+    def prepare(self, point: View) -> View:
+        return self.bank.prepare(self.builder, point)
+
+    def evaluate(self, point: View) -> Expr:
+        return self._value(self.weights, self.bank.activations(self.builder, point))
+
+    def potential(self, point: View) -> Expr:
+        return self.bank.potential(self.builder, self.weights, point)
+
+    def largest_gain(self, point: View) -> Expr:
+        return self.bank.largest_gain(self.builder, point)
 
     def trial(self, push: Expr, leak: View | None) -> tuple[Expr, Expr]:
-        """The learned function that a push on it would give, and its slope in the push. Nothing is stored."""
-        increment = ZERO if push == ZERO else self.builder.let(f"{self.name}_increment", self.bank.scale * push)
+        if self.factor is not None:
+            return super().trial(push, leak)
+        increment = ZERO if push == ZERO else self.let("increment", self.scale * push)
         value, slope = self._sweep(increment, leak, store=False)
-        return value, self.bank.scale * self.bank.scale * slope
+        return value, self.scale * self.scale * slope
 
-    def learn(self, increment: View, leak: View | None, source: str, is_open: View | None) -> Expr:
-        """Moves the weights in place, and gives the learned function."""
-        plain = not (leak or self.dual or self.element.ends or self.ball)
-        self.builder.comment(
+    def move(self, leak: View | None, source: str, is_open: View | None) -> Expr:
+        builder, bank = self.builder, self.bank
+        builder.comment(
             f"One pass over the features of {self.name}: evaluate, learn and sum.",
-            f"  features = {self.bank.formula.format(arguments=self.arguments.variable.name)}",
-            f"  {'dual' if self.dual else 'weights'} += {source} * features" + ", less the leakage" * bool(leak),
-            f"  {self.name} = weights . features",
+            f"  features = {bank.formula.format(arguments=self.point.variable.name)}",
+            f"  {'dual' if self.dual else 'weights'} += {source} * {bank.spread}" + ", less the leakage" * bool(leak),
+            f"  {self.name} = {'factor * ' * (self.factor is not None)}{bank.summed}",
         )
-        if not plain:
-            return self._sweep(increment, leak, store=True, is_open=is_open)[0]
-        activations = self.bank.activations(self.builder, self.arguments)
-        self.builder.assign(self.weights, self.bank.transpose_apply(increment, activations), accumulate=True)
-        return self.bank.scale * self._sum("sum", self.bank.apply(self.weights, activations))
+        if leak or self.dual or self.element.ends or self.ball:
+            return self._sweep(self.increment, leak, store=True, is_open=is_open)[0]
+        activations = bank.activations(builder, self.point)
+        builder.assign(self.weights, bank.transpose_apply(builder, self.increment, activations), accumulate=True)
+        return self._value(self.weights, activations)
+
+    def _value(self, weights: View, activations: View) -> Expr:
+        return self.scale * self.let("sum", self.bank.apply(self.builder, weights, activations))
 
     def _sweep(self, increment: Expr, leak: View | None, store: bool, is_open: View | None = None) -> tuple[Expr, Expr]:
         builder, bank = self.builder, self.bank
         move = self.element.mover(self.dual, leak, is_open)
-        activations = bank.activations(builder, self.arguments)
-        moved = move(bank.transpose_apply(increment, activations) if isinstance(increment, View) else ZERO, None)
+        activations = bank.activations(builder, self.point)
+        moved = move(
+            bank.transpose_apply(builder, increment, activations) if isinstance(increment, View) else ZERO, None
+        )
         lengths = []
         if self.ball:
             ones = builder.let(f"{self.name}_one", ONE, activations.shape)
-            lengths = [self._sum("squares", Apply("square", each) @ ones) for each in (self.weights, moved.value)]
-        value: Expr = bank.scale * self._sum("sum", bank.apply(moved.value, activations))
-        slope = self._sum("reach", bank.apply(moved.slope * activations, activations))
+            lengths = [self.let("squares", Apply("square", each) @ ones) for each in (self.weights, moved.value)]
+        value = self._value(moved.value, activations)
+        slope = self.let("reach", (moved.slope * activations) @ activations)
         if store:
             for field, after in ((self.dual, moved.dual), (self.weights, moved.value)):
                 if field and after:
@@ -88,6 +106,3 @@ class BankPass:
                 with builder.when(factor < 1):
                     builder.assign(self.weights, factor * self.weights)
         return factor * value, factor * slope
-
-    def _sum(self, suffix: str, value: Expr) -> View:
-        return self.builder.let(f"{self.name}_{suffix}", value)

@@ -1,8 +1,8 @@
 """The implicit step of a group that holds a bank of features."""
 
-from collections.abc import Callable
+from collections.abc import Mapping
 
-from adaptgen.design.bank_pass import BankPass
+from adaptgen.design.approximator import Approximator
 from adaptgen.design.elementwise import Element, ElementMover
 from adaptgen.design.problem import Problem
 from adaptgen.design.updates import Update
@@ -17,7 +17,7 @@ def solve_pushes(
     work: Workspace,
     update: Update,
     drive: Expr,
-    bank: Callable[[Declaration], BankPass],
+    functions: Mapping[Declaration, Approximator],
     latest: dict[Declaration, View],
 ) -> Outcome:
     """A loss sees a bank only through its value, so the implicit step is solved for one push on each value."""
@@ -31,7 +31,7 @@ def solve_pushes(
         values, slopes = [], []
         parts = unpack(push, shapes) if isinstance(push, View) else [ZERO] * len(shapes)
         for each, part in zip(estimates, parts, strict=True):
-            value, slope = bank(each).trial(part, leaks[each]) if each.features else movers[each].trial(part)
+            value, slope = functions[each].trial(part, leaks[each]) if each.features else movers[each].trial(part)
             values.append(builder.let("tried_value", value, each.shape))
             slopes.append(builder.let("tried_slope", work.bounded(slope), each.shape))
         pull = ZERO if push == ZERO else problem.over_gain(push)

@@ -37,7 +37,8 @@ _LOGGED = (Role.STATE, Role.INPUT, Role.CONTROL, Role.INTERNAL, Role.ESTIMATE, R
 class ClosedLoop:
     """`start(settings)` prepares the controller, and `run(count, ...)` advances by up to `rows` samples.
 
-    A row of the log holds the signals, the errors, the step's status and the integration error.
+    A row of the log holds the signals, the errors, the step's status and the integration error. `times` starts one
+    sample early, and ends one late.
     """
 
     program: Program
@@ -138,7 +139,7 @@ class _LoopWriter:
                 builder.assign(self.step.fields[each], section(settings, start, each.shape))
 
         count = builder.variable("count", (), Scope.ARGUMENT, Kind.INDEX)
-        bound, times, substeps = argument("bound", 1), argument("times", rows), argument("substeps", 1)
+        bound, times, substeps = argument("bound", 1), argument("times", rows + 2), argument("substeps", 1)
         plant, noises, log = (
             argument("plant", len(self.rates)),
             argument("noise", rows, len(noise)),
@@ -150,7 +151,11 @@ class _LoopWriter:
         with builder.function("run", [count, bound, times, settings, noises, plant, substeps, applied, log]):
             self.lowering.bind(cells_of(settable[: len(self.constants)]), settings)
             with builder.repeat("k", count) as k:
-                time = builder.let("now", times[k])
+                before, now, after = (times[Counter(k.variable, offset)] for offset in range(3))
+                time = builder.let("now", now)
+                elapsed, ahead = (time - before, after - time) if self.scenario.jitter else [Number(self.model.dt)] * 2
+                if self.step.clock.interval:
+                    builder.assign(self.step.clock.interval, elapsed)
                 values = self._sense(time, plant, applied[k], noises[k] if noise else None)
                 status = builder.variable("outcome", ())
                 builder.emit(CallStep(status.variable))
@@ -161,7 +166,7 @@ class _LoopWriter:
                 jumped = self.lowering.let("jumped", cells_of(list(self.jumps.values()))) if self.jumps else None
                 if len(self.rates) > len(self.jumps):
                     most = _MOST_SUBSTEPS_IF_SWITCHED if switched else _MOST_SUBSTEPS
-                    builder.assign(log[k][width - 1], self._advance(time, plant, substeps[0], most))
+                    builder.assign(log[k][width - 1], self._advance(time, ahead, plant, substeps[0], most))
                 for i, state in enumerate(self.jumps):
                     assert jumped
                     builder.assign(plant[list(self.rates).index(state)], jumped[i])
@@ -202,8 +207,6 @@ class _LoopWriter:
                 values[each] = self._evaluate(f"{each.name}_now", each.symbols)
         if self.errors:
             values[None] = self._evaluate("errors", cells_of(list(self.errors.values())))
-        if self.step.clock.interval:
-            self.builder.assign(self.step.clock.interval, Number(self.model.dt))
         noises = unpack(noise, [each.shape for each in self.sensed]) if noise else [ZERO] * len(self.sensed)
         for each, added in zip(self.sensed, noises, strict=True):
             self.builder.assign(self.step.fields[each], values[each] + added)
@@ -223,7 +226,7 @@ class _LoopWriter:
         self._unpack(controls, applied[Counter(k.variable, 1)], "applied")
         return values
 
-    def _advance(self, time: View, plant: View, substeps: View, most: int) -> View:
+    def _advance(self, time: View, duration: Expr, plant: View, substeps: View, most: int) -> View:
         def rate(point: View, elapsed: Expr, slope: View) -> None:
             self.lowering.bind(cells_of(TIME), self.builder.let("stage_time", time + elapsed))
             self._unpack(self.states, point, "stage")
@@ -234,7 +237,7 @@ class _LoopWriter:
 
         self.builder.comment("Integrate the plant over one sample, with the control held.")
         least = min(self._substeps_for_forcing(), _MOST_SUBSTEPS)
-        return integrate(self.builder, plant, Number(self.model.dt), rate, substeps, least, max(least, most))
+        return integrate(self.builder, plant, duration, rate, substeps, least, max(least, most))
 
     def _substeps_for_forcing(self) -> int:
         """The error estimate compares slopes at one instant, so it cannot see a fast sine of time."""

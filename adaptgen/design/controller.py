@@ -32,7 +32,12 @@ class Controller:
     def after_learning(self) -> list[sp.Expr]:
         """What is computed from the new estimates."""
         rates = [rate for group in self.internals for rate in group.rates.values()]
-        return [*self.feedback.values(), *self.outputs.values(), *rates, *self.differences.values()]
+        return [
+            *self.feedback.values(),
+            *self.outputs.values(),
+            *rates,
+            *(self.differences | self.system.jumps).values(),
+        ]
 
     def needed_symbols(self) -> set[sp.Symbol]:
         arguments = [cell for cells in self.bank_arguments.values() for cell in cells.flat]
@@ -40,7 +45,7 @@ class Controller:
         needed = set(symbols_in(*self.gradients.values(), *arguments, *laws, *self.after_learning()))
         for definition in reversed(self.definitions):
             if not needed.isdisjoint(definition.symbols.flat):
-                needed.update(symbols_in(*definition.values.flat))
+                needed.update(definition.reads())
         return needed
 
 
@@ -60,17 +65,22 @@ def derive_controller(system: System, names: Namespace) -> Controller:
         return {symbol: shorten(value) for symbol, value in values.items()}
 
     later = [*regressors, *(derivation.signal for derivation in derivations if derivation.signal)]
+    arguments = {each: _bank_arguments(system, each) for each in system.model.declared(Role.ESTIMATE) if each.features}
+    energies = [derivation.energy for derivation in derivations if derivation.energy]
     return Controller(
         system,
-        [*(d.error for d in derivations), *(replace(d, values=map_cells(shorten, d.values)) for d in later)],
+        [*(d.error for d in derivations), *energies, *(replace(d, values=map_cells(shorten, d.values)) for d in later)],
         derivations,
         derive_updates(system, derivations, names),
         shortened({symbol: value for d in derivations for symbol, value in d.gradient.items()}),
-        {each: _bank_arguments(system, each) for each in system.model.declared(Role.ESTIMATE) if each.features},
+        arguments,
         shortened(feedback),
         shortened(system.outputs),
-        # Runge-Kutta stages move the state, and the error would stay as it was at the sample.
-        [g if g.matrix is None else replace(g, rates=shortened(g.rates)) for g in internal_groups(system)],
+        # Runge-Kutta stages and jumps move the state, and the error would stay as it was at the sample.
+        [
+            group if group.matrix is None or system.jumps else replace(group, rates=shortened(group.rates))
+            for group in internal_groups(system, arguments)
+        ],
         {s: system.differences[s] for s in system.model.symbols(Role.INTERNAL) if s in system.differences},
     )
 

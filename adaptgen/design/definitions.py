@@ -21,6 +21,9 @@ class Definition:
     values: Cells
     meaning: str
 
+    def reads(self) -> list[sp.Symbol]:
+        return symbols_in(*self.values.flat)
+
     def pairs(self) -> dict[sp.Symbol, sp.Expr]:
         return dict(zip(self.symbols.flat, self.values.flat, strict=True))
 

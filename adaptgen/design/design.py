@@ -15,15 +15,21 @@ import sympy as sp
 
 from adaptgen.algebra.exact import Cells, map_cells
 from adaptgen.algebra.normal_form import TooLargeError
-from adaptgen.claims import Learned, LyapunovArgument, Storage, Subject, Term
+from adaptgen.claims import Learned, LyapunovArgument, Method, Metric, Storage, Subject, Term
 from adaptgen.design.controller import Controller, derive_controller
+from adaptgen.design.energy import contraction_of
+from adaptgen.design.speed_gradient import Derivation
 from adaptgen.design.step import Step, write_step
 from adaptgen.design.system import System
 from adaptgen.design.updates import Update
 from adaptgen.errors import ModelError, Place
+from adaptgen.features.bank import Features
+from adaptgen.features.kernel import Kernel
+from adaptgen.features.network import Network
 from adaptgen.laws.constraints import Barrier
 from adaptgen.laws.online_gradient import OnlineGradient
 from adaptgen.model.declarations import Declaration, Role
+from adaptgen.model.functions import sized_features
 from adaptgen.model.model import Model
 from adaptgen.program.names import Namespace, interface_names, module_name
 from adaptgen.program.nodes import SAMPLE_TIME
@@ -38,6 +44,9 @@ class Design:
     @cached_property
     def subject(self) -> Subject:
         """The verifier reads a step to first order in a fixed sample time, so it gets an uneven model's even twin."""
+        if self.model.jumps:
+            twin = self.model.with_jumps_spread().resampled(self.model.dt, uneven=False)
+            return replace(design(twin).subject, jumps=self.controller.system.jumps)
         if self.model.uneven:
             return replace(design(self.model.resampled(self.model.dt, uneven=False)).subject, uneven=True)
         return _subject(self.model, self.controller, self.step)
@@ -45,6 +54,8 @@ class Design:
 
 def design(model: Model, logged: Sequence[Declaration] | None = None) -> Design:
     """`logged` is for a replay, and lists the controls that the log gives."""
+    for each in model.declared(Role.ESTIMATE):
+        sized_features(model, each)  # refused before any work
     system, names = System(model), Namespace(interface_names(module_name(model.name)))
     identifiers = names.declare(model.declarations)
     try:
@@ -78,17 +89,37 @@ def _subject(model: Model, controller: Controller, step: Step) -> Subject:
             if each.arguments is not None
         },
         ranges=system.ranges,
+        pushes={variable: each.symbols for each, variable in step.pushes.items()},
         written_out=[each.name for each in model.additions.weights],
         arguments=[
             LyapunovArgument(
                 each.declared_function,
                 each.error.pairs(),
                 [_storage(system, update, step) for update in controller.updates if update.derivation is each],
+                _metric(system, each),
+                each.moves_internals,
             )
             for each in controller.derivations
         ],
         descents=[_storage(system, update, step) for update in controller.updates if not update.derivation],
     )
+
+
+def _metric(system: System, derivation: Derivation) -> Metric | None:
+    objective, energy = contraction_of(derivation.adaptations), derivation.energy
+    if not objective:
+        return None
+    rates = [each.rate for law in derivation.adaptations if (each := contraction_of([law])) and each.rate]
+    matrix, slopes = map_cells(system.close, objective.metric), list(energy.symbols) if energy else []
+    return Metric(matrix, max(rates, default=None), energy.level if energy else None, slopes, objective.degree)
+
+
+def _method(features: Features | None) -> Method | None:
+    if isinstance(features, Kernel):
+        return Method.MERGING_KERNEL if features.merges else Method.KERNEL
+    if isinstance(features, Network):
+        return Method.TANGENT if features.tangent else Method.NETWORK
+    return Method.BANK if features else None
 
 
 def _first_law(model: Model) -> Place:
@@ -102,7 +133,14 @@ def _storage(system: System, update: Update, step: Step) -> Storage:
     return Storage(
         [
             Learned(
-                each.name, each.symbols, step.fields[each].variable, map_cells(factors.get, each.symbols), each.ideal
+                each.name,
+                each.symbols,
+                step.fields[each].variable,
+                map_cells(factors.get, each.symbols),
+                each.ideal,
+                _method(each.features),
+                each.is_coupled,
+                None if each.home is None else map_cells(system.resolve, each.home),
             )
             for each in adaptation.estimates
         ],
@@ -147,9 +185,9 @@ def fingerprint(model: Model) -> str:
     simulated_only = (Role.STATE, Role.INPUT, Role.UNKNOWN, Role.UNKNOWN_FUNCTION)
     declarations = tuple(
         (
-            (each.name, each.role.value, repr((each.shape, each.measured, each.features))),
+            (each.name, each.role.value, repr((each.shape, each.measured, sized_features(model, each)))),
             repr((each.symbols.flat[0].is_positive, each.symbols.flat[0].is_negative)),
-            (flat(each.ideal), flat(each.arguments), tuple(each.ranges.items())),
+            (flat(each.ideal), flat(each.arguments) + flat(each.factor), tuple(each.ranges.items())),
             () if each.role in simulated_only else flat(each.value),
         )
         for each in model.declarations.values()
@@ -159,5 +197,6 @@ def fingerprint(model: Model) -> str:
         (tuple(each.symbols), each.law.when, *(part for slot in each.law.slots for part in slot.parts()))
         for each in model.adaptations
     )
-    differences = tuple((symbol, equation.right) for symbol, equation in model.differences.items())
+    differences = tuple((symbol, equation.right) for symbol, equation in (model.differences | model.jumps).items())
+    differences += tuple(("forecast", tuple(each.measured.items())) for each in model.forecasts.values())
     return digest((model.name, model.dt, model.uneven, declarations, equations, differences, laws))[:16]

@@ -11,14 +11,13 @@ from adaptgen.algebra.exact import Cells, cells_of, map_cells, symbols_in
 from adaptgen.algebra.symbols import DT
 from adaptgen.design.confinement import barrier_level
 from adaptgen.design.updates import Update
-from adaptgen.design.workspace import Outcome, Workspace
+from adaptgen.design.workspace import LARGEST_WEIGHT, Outcome, Workspace
 from adaptgen.laws.constraints import Barrier
 from adaptgen.laws.sets import Box, clipper
 from adaptgen.model.declarations import Declaration
 from adaptgen.program.builder import size_of, unpack
 from adaptgen.program.nodes import ONE, ZERO, Apply, Expr, View, select
 
-LARGEST_WEIGHT = 10**15
 _LARGEST_DUAL = 10**30
 
 

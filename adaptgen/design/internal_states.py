@@ -1,8 +1,9 @@
 """How the controller's own states, such as a reference model, advance by one sample."""
 
 import math
+from collections.abc import Callable
 from contextlib import nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 import sympy as sp
@@ -38,12 +39,20 @@ class InternalGroup:
     matrix: Cells | None
     """A in z' = A z + (terms without z), if the equations have that form with numbers in A."""
     substeps: int
+    functions: dict[Declaration, Cells] = field(default_factory=dict)
+    """The learned functions that are evaluated anew along the way, with their arguments."""
 
     @property
     def method(self) -> str:
         how = "by fourth-order Runge-Kutta" if self.matrix is None else "exactly"
         how += f" in {self.substeps} substeps" * (self.substeps > 1)
+        how += "".join(f", with {each.name} evaluated along the way" for each in self.functions)
         return f"advanced {how}, with the other signals held"
+
+    def reads(self) -> list[sp.Symbol]:
+        used = symbols_in(*self.rates.values(), *(cell for cells in self.functions.values() for cell in cells))
+        evaluated = {symbol for each in self.functions for symbol in each.symbols.flat}
+        return [symbol for symbol in used if symbol not in evaluated]
 
     def advance(
         self,
@@ -52,7 +61,8 @@ class InternalGroup:
         dt: sp.Expr,
         step: View,
         time: Expr | None,
-        samples: Expr | None = None,
+        samples: Expr | None,
+        refresh: Callable[[], None],
     ) -> list[Expr]:
         """Each member's value one step later. An uneven step is cut up as if it were that many `samples`."""
         builder = lowering.builder
@@ -85,45 +95,64 @@ class InternalGroup:
         def slope(point: View, elapsed: Expr, target: View) -> None:
             lowering.bind(cells_of(TIME), builder.let("stage_time", clock + elapsed))
             lowering.bind(cells_of(list(self.rates)), point)
+            refresh()
             builder.assign(target, lowering.lower(f"{name}_rate", cells_of(list(self.rates.values()))))
 
         count = Apply("index", parts) if samples else self.substeps
         with builder.repeat("substep", count) if parts != ONE else nullcontext():
-            with lowering.at(cells_of(TIME), clock):
+            with lowering.at(cells_of(TIME), clock), lowering.keeping(each.symbols for each in self.functions):
                 builder.assign(after, runge_kutta(builder, name, after, length, slope)[0])
             if parts != ONE:
                 builder.assign(clock, length, accumulate=True)
-        for member, field in zip(self.members, own, strict=True):
-            lowering.bind(member.symbols, field)
+        for member, view in zip(self.members, own, strict=True):
+            lowering.bind(member.symbols, view)
         return unpack(after, shapes)
 
 
-def internal_groups(system: System) -> list[InternalGroup]:
-    internals = [each for each in system.model.declared(Role.INTERNAL) if each.symbols.flat[0] in system.dynamics]
+def internal_groups(system: System, arguments: dict[Declaration, Cells]) -> list[InternalGroup]:
+    """`arguments` are those of each learned function. A state that jumps runs on those between samples."""
+    model = system.model
+    internals = [each for each in model.declared(Role.INTERNAL) if each.symbols.flat[0] in system.dynamics]
     reads = [
-        {system.model.owner.get(s) for s in symbols_in(*(system.dynamics[symbol] for symbol in each.symbols.flat))}
+        {model.owner.get(s) for s in symbols_in(*(system.dynamics[symbol] for symbol in each.symbols.flat))}
         for each in internals
     ]
+    seen = {function: set(map(model.owner.get, symbols_in(*cells))) for function, cells in arguments.items()}
+    flowing = {
+        each: [function for function in arguments if function in read and not seen[function].isdisjoint(internals)]
+        for each, read in zip(internals, reads, strict=True)
+        if not model.jumps.keys().isdisjoint(each.symbols.flat)
+    }
+    for each, read in zip(internals, reads, strict=True):
+        read.update(*(seen[function] for function in flowing.get(each, ())))
     links = np.array([[other in read for other in internals] for read in reads], dtype=bool)
     groups = []
     for indices in connected(links) if internals else []:
         members = [internals[i] for i in indices]
         rates = {symbol: system.dynamics[symbol] for member in members for symbol in member.symbols.flat}
-        rows = jacobian(list(rates.values()), list(rates))
-        matrix = cells_of([[row.get(symbol, sp.S.Zero) for symbol in rates] for row in rows])
-        switched = symbols_in(*switches(*rates.values()))
-        linear = all(entry.is_number for entry in matrix.flat) and rates.keys().isdisjoint(switched)
-        linear &= not system.model.uneven  # the exact method's matrix holds for one interval only
-        poles = _poles_per_sample(system.model, matrix)
-        substeps = 1 if linear else max(1, math.ceil(np.abs(poles).max() / _FASTEST_POLE))
-        if substeps > _MOST_SUBSTEPS or poles.real.max() > _FASTEST_GROWTH:
-            raise ModelError(
-                f"the internal state {members[0].name} is too fast for samples of {float(system.model.dt):g} s",
-                "slow it down, or use a smaller dt",
-                system.model.odes[next(iter(rates))].place,
-            )
-        groups.append(InternalGroup(members, rates, matrix if linear else None, substeps))
+        functions = {function: arguments[function] for member in members for function in flowing.get(member, ())}
+        # The exact method's matrix holds for one interval only.
+        group = internal_group(system, members, rates, exact=not (model.uneven or functions))
+        groups.append(replace(group, functions=functions))
     return groups
+
+
+def internal_group(
+    system: System, members: list[Declaration], rates: dict[sp.Symbol, sp.Expr], exact: bool
+) -> InternalGroup:
+    rows = jacobian(list(rates.values()), list(rates))
+    matrix = cells_of([[row.get(symbol, sp.S.Zero) for symbol in rates] for row in rows])
+    switched = symbols_in(*switches(*rates.values()))
+    linear = exact and all(entry.is_number for entry in matrix.flat) and rates.keys().isdisjoint(switched)
+    poles = _poles_per_sample(system.model, matrix)
+    substeps = 1 if linear else max(1, math.ceil(np.abs(poles).max() / _FASTEST_POLE))
+    if substeps > _MOST_SUBSTEPS or poles.real.max() > _FASTEST_GROWTH:
+        raise ModelError(
+            f"the internal state {members[0].name} is too fast for samples of {float(system.model.dt):g} s",
+            "slow it down, or use a smaller dt",
+            system.model.odes[next(iter(rates))].place,
+        )
+    return InternalGroup(members, rates, matrix if linear else None, substeps)
 
 
 def _poles_per_sample(model: Model, matrix: Cells) -> NDArray[np.complex128]:

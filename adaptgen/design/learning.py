@@ -1,17 +1,15 @@
 """The part of the step that learns: each law in turn, behind its gate, and then the banks' passes."""
 
-from collections.abc import Hashable
-from functools import cache
+from collections.abc import Hashable, Mapping
 
-import numpy as np
 import sympy as sp
 
 from adaptgen.algebra.exact import cells_of, map_cells, symbols_in
-from adaptgen.design.bank_pass import BankPass
+from adaptgen.design.approximator import Approximator
 from adaptgen.design.bank_solver import solve_pushes
 from adaptgen.design.controller import Controller
 from adaptgen.design.data import Data, DataWriter
-from adaptgen.design.elementwise import LARGEST_WEIGHT, Element, ElementMover, joined_gradient, velocities
+from adaptgen.design.elementwise import Element, ElementMover, joined_gradient, velocities
 from adaptgen.design.least_squares import LeastSquaresWriter
 from adaptgen.design.proximal import ProximalWriter
 from adaptgen.design.updates import Update
@@ -23,10 +21,10 @@ from adaptgen.program.statements import Assign, If
 
 
 class Learning:
-    def __init__(self, work: Workspace, controller: Controller) -> None:
+    def __init__(self, work: Workspace, controller: Controller, functions: Mapping[Declaration, Approximator]) -> None:
         self.work, self.builder, self.lowering, self.controller = work, work.builder, work.lowering, controller
         self.update_of = {each: update for update in controller.updates for each in update.adaptation.estimates}
-        self.bank = cache(lambda each: BankPass(work, self.update_of[each], each, controller.bank_arguments[each]))
+        self.functions = functions
         self.latest = {each: work.fields[each] for each in self.update_of if not each.features}
         """Each estimate as far as it has been learned, which is what a later law's loss sees."""
         self.results: dict[Hashable, View] = {}
@@ -35,11 +33,10 @@ class Learning:
     def write(self) -> None:
         """Binds each estimate that is not a bank, and its rate, to the new value."""
         work, builder = self.work, self.builder
-        builder.assign(work.stalled, ZERO)
         read = set(symbols_in(*(value for update in self.controller.updates for value in update.reads())))
         for each in self.controller.bank_arguments:
             if not read.isdisjoint(each.symbols.flat):
-                self.latest[each] = self.bank(each).value()
+                self.latest[each] = self.functions[each].before
         for update in self.controller.updates:
             self._learn(update)
         for each in filter(lambda each: not each.features, self.update_of):
@@ -52,23 +49,17 @@ class Learning:
 
     def bank_tests(self) -> list[Expr]:
         """What must hold for the passes to leave every weight finite."""
-        builder, tests = self.builder, []
-        largest = builder.table(
-            "largest_increment", np.array(float(LARGEST_WEIGHT)), note="so that no weight overflows"
-        )
-        for each in self.controller.bank_arguments:
-            bank, rate = self.bank(each), self.results.get((each, "rate"))
-            push = self.work.dt * bank.bank.scale * rate if rate else bank.bank.scale * self.results[each, "push"]
-            self.results[each, "increment"] = builder.let(f"{bank.name}_increment", push)
-            tests += [abs(bank.arguments) < bank.bank.reach, abs(self.results[each, "increment"]) < largest]
+        tests, largest = [], self.work.largest_increment
+        for each, function in self.functions.items():
+            rate = self.results.get((each, "rate"))
+            tests += function.plan(self.work.dt * rate if rate else self.results[each, "push"])
             tests += [abs(self.results[each, "leak"]) < largest] if (each, "leak") in self.results else []
         return tests
 
     def run_bank(self, each: Declaration) -> Expr:
         rate = self.results.get((each, "rate"))
         source = f"dt * {rate.variable.name}" if rate else self.results[each, "push"].variable.name
-        return self.bank(each).learn(
-            self.results[each, "increment"],
+        return self.functions[each].learn(
             self.results.get((each, "leak")),
             source,
             self.results.get((self.update_of[each].adaptation, "open")),
@@ -176,7 +167,7 @@ class Learning:
         if update.adaptation.law.is_least_squares:
             return LeastSquaresWriter(work, update, drive, data, self._spreads(update)).write()
         return (
-            solve_pushes(work, update, drive, self.bank, self.latest)
+            solve_pushes(work, update, drive, self.functions, self.latest)
             if update.is_elementwise
             else ProximalWriter(work, update, drive).write()
         )

@@ -11,6 +11,7 @@ from adaptgen.algebra.matrices import as_square, connected
 from adaptgen.algebra.normal_form import normal_form
 from adaptgen.algebra.text import text
 from adaptgen.design.definitions import Definition, define
+from adaptgen.design.energy import Energy, contraction_of, curved_energy
 from adaptgen.design.system import System
 from adaptgen.design.unknown_factors import separate
 from adaptgen.errors import ModelError
@@ -43,6 +44,10 @@ class Derivation:
     factors: dict[sp.Symbol, sp.Expr]
     tuned: list[sp.Symbol]
     """Estimates whose gradient is taken in the unknown that they stand for."""
+    energy: Energy | None
+    """Q, if it is found along a geodesic. `function` is then the symbol for its value."""
+    moves_internals: bool
+    """Do the errors stand in for internal states before the plant's? They do for a metric on a predictor."""
 
 
 def derive_laws(system: System, feedback: dict[sp.Symbol, sp.Expr], names: Namespace) -> list[Derivation]:
@@ -50,8 +55,9 @@ def derive_laws(system: System, feedback: dict[sp.Symbol, sp.Expr], names: Names
     for adaptation in filter(lambda each: each.law.tracking, system.model.adaptations):
         function = sp.Add(*(objective.function for objective in adaptation.law.tracking))
         errors = dict.fromkeys(error for objective in adaptation.law.tracking for error in objective.errors)
-        groups.setdefault(tuple(map(system.close, (function, *errors))), []).append(adaptation)
-    return [_derive(system, feedback, names, key[0], key[1:], group) for key, group in groups.items()]
+        key = (bool(contraction_of([adaptation])), *map(system.close, (function, *errors)))
+        groups.setdefault(key, []).append(adaptation)
+    return [_derive(system, feedback, names, key[1], key[2:], group) for key, group in groups.items()]
 
 
 def _derive(
@@ -72,9 +78,17 @@ def _derive(
         )
     error = define(names, "error", cells_of(errors), "the error")
     definitions = error.pairs()
-    coordinates = error_coordinates(definitions, model.symbols(Role.STATE), model.symbols(Role.INTERNAL))
-    function = coordinates.rewrite(declared)
-    slopes = jacobian([function], symbols_in(function))[0]
+    plant, internals = model.symbols(Role.STATE), model.symbols(Role.INTERNAL)
+    predicted = symbols_in(
+        *(system.dynamics[s] for s in symbols_in(*errors) if s in system.dynamics and s in internals)
+    )
+    moves_internals = bool(contraction_of(adaptations)) and not set(estimates).isdisjoint(predicted)
+    coordinates = error_coordinates(definitions, *((internals, plant) if moves_internals else (plant, internals)))
+    if energy := curved_energy(system, names, adaptations, coordinates):
+        function, slopes = energy.level, dict(zip(definitions, energy.symbols, strict=True))
+    else:
+        function = coordinates.rewrite(declared)
+        slopes = jacobian([function], symbols_in(function))[0]
     rate = sp.Add(*(slope * system.rate(definitions.get(symbol, symbol)) for symbol, slope in slopes.items()))
 
     signal = None
@@ -112,7 +126,19 @@ def _derive(
                 "give both the same deadzone=",
                 adaptation.place,
             )
-    return Derivation(adaptations, declared, error, coordinates, function, signal, gradient, factors, list(tuned))
+    return Derivation(
+        adaptations,
+        declared,
+        error,
+        coordinates,
+        function,
+        signal,
+        gradient,
+        factors,
+        list(tuned),
+        energy,
+        moves_internals,
+    )
 
 
 def _tuning_functions(system: System, rate: sp.Expr, gradient: dict[sp.Symbol, sp.Expr]) -> dict[sp.Symbol, sp.Expr]:
@@ -216,6 +242,15 @@ def _share_factors(
     ]
     for joint in (*law.rows(adaptation.group), *(term for cost in costs for term in sp.Add.make_args(cost.value))):
         members = [position[symbol] for symbol in symbols_in(joint) if symbol in position]
+        links[np.ix_(members, members)] = True
+    for estimate in filter(lambda each: each.is_coupled, adaptation.estimates):
+        if len({factors[symbol] for symbol in estimate.symbols.flat if gradient[symbol] != 0}) > 1:
+            raise ModelError(
+                f"the outputs of {estimate.name} share their weights, but meet different unknown factors",
+                "choose a Q that cancels the factors, or learn one function for each",
+                adaptation.place,
+            )
+        members = [position[symbol] for symbol in estimate.symbols.flat]
         links[np.ix_(members, members)] = True
     culprit = "gain" if chart.gain.ndim == 2 else "potential, set or loss"
     for group in connected(links):

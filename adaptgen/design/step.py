@@ -1,31 +1,38 @@
 """The step as an array program: check the sample, learn, compute the control, and only then store."""
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
 
 import numpy as np
 import sympy as sp
 
-from adaptgen.algebra.exact import Cells, cells_of, map_cells, symbols_in
+from adaptgen.algebra.exact import Cells, cells_of, map_cells
 from adaptgen.algebra.symbols import TIME
+from adaptgen.design.approximator import Approximator
+from adaptgen.design.bank_pass import BankPass
 from adaptgen.design.clock import Clock
 from adaptgen.design.controller import Controller
+from adaptgen.design.energy import Energy
+from adaptgen.design.flows import refresher, write_forecast
 from adaptgen.design.hazards import hazards
 from adaptgen.design.internal_states import InternalGroup
+from adaptgen.design.kernel_pass import KernelPass
 from adaptgen.design.learning import Learning
+from adaptgen.design.network_pass import NetworkPass
 from adaptgen.design.workspace import Workspace
+from adaptgen.features.kernel import Kernel
+from adaptgen.features.network import Network
 from adaptgen.model.declarations import Declaration, Gauge, Role, Spread
 from adaptgen.program.names import Namespace, module_name
 from adaptgen.program.nodes import (
     ONE,
+    ZERO,
     Apply,
-    Axis,
     Expr,
     Kind,
     Number,
     Scope,
-    Shape,
     Status,
     Variable,
     View,
@@ -34,6 +41,10 @@ from adaptgen.program.nodes import (
 from adaptgen.program.statements import Program, Return, variables_written
 
 _UNKNOWN_SPREAD = 1e15  # before anything is learned
+_APPROXIMATORS: dict[type, Callable[[Workspace, Controller, Declaration], Approximator]] = {
+    Kernel: KernelPass,
+    Network: NetworkPass,
+}
 _SCOPES = {
     Role.STATE: Scope.INPUT,
     Role.INPUT: Scope.INPUT,
@@ -54,6 +65,7 @@ class Step:
     clock: Clock
     logged: dict[Declaration, View]
     records: dict[Hashable, View]
+    pushes: dict[Declaration, Variable]
 
 
 def write_step(
@@ -75,7 +87,12 @@ class _StepWriter:
         self.work = Workspace(names, identifiers, self.model.dt)
         self.builder, self.lowering = self.work.builder, self.work.lowering
         self.fields, self.pending = self.work.fields, self.work.pending
-        self.fields |= {each: self._field(each) for each in self.model.declared(*_SCOPES) if each.measured}
+        self.functions: dict[Declaration, Approximator] = {}
+        for each in filter(lambda each: each.measured, self.model.declared(*_SCOPES)):
+            if each.features:
+                self.functions[each] = _APPROXIMATORS.get(type(each.features), BankPass)(self.work, controller, each)
+            else:
+                self.fields[each] = self._field(each)
         returned = [*self.model.declared(Role.CONTROL, Role.OUTPUT), *controller.bank_arguments]
         self.results = {each: self._result(each, Scope.OUTPUT) for each in returned}
         self.clock = Clock(self.work, self.model.dt, self.model.uneven)
@@ -84,6 +101,8 @@ class _StepWriter:
         }
         self.work.records = None if logged is None else {}
         self._held: dict[View, Cells] = {}
+        self._starts = dict(self.fields)
+        """Where each internal state sets out from: its field, or where it has jumped to."""
         self.work.gauges |= {gauge: self._gauge(gauge) for gauge in dict.fromkeys(self.model.gauges.values())}
 
     def write(self) -> Step:
@@ -92,12 +111,16 @@ class _StepWriter:
             # To a loss, a control is a measurement: the one that has been applied since the last sample.
             for each in self.model.declared(Role.CONTROL):
                 self.lowering.bind(each.symbols, self.results[each])
-            self._read_sample()
-            learning = Learning(work, self.controller)
+            flags = {work.full: Status.FULL, work.stalled: Status.NOT_LEARNED}
+            self._check_sample()
+            for flag in flags:
+                builder.assign(flag, ZERO)
             with builder.nested() as laws:
+                self._read_sample()
+                learning = Learning(work, self.controller, self.functions)
                 learning.write()
+                checked = self._run_banks(learning) if self.functions else []
             builder.extend(laws)
-            checked = self._run_banks(learning) if self.controller.bank_arguments else []
             self._compute_results()
             self._advance_internals()
             builder.comment("Store the results only if all of them are finite.")
@@ -106,10 +129,15 @@ class _StepWriter:
             for field, value in self.pending.items():
                 builder.assign(field, value)
             builder.assign(self.clock.tick, ONE, accumulate=True)
-            if variables_written(laws).count(work.stalled.variable) > 1:
-                with builder.when(work.stalled):
-                    builder.emit(Return(Status.NOT_LEARNED))
+            for flag, status in flags.items():
+                if flag.variable in variables_written(laws):
+                    with builder.when(flag):
+                        builder.emit(Return(status))
             builder.emit(Return(Status.OK))
+        for function in self.functions.values():
+            function.write_methods()
+        for forecast in self.model.forecasts.values():
+            write_forecast(work, self.controller, self.functions, forecast)
         members = [*self.fields.items(), *self.results.items()]
         symbols = {view.variable: each.symbols for each, view in members} | work.symbols
         if self.clock.time:
@@ -117,7 +145,9 @@ class _StepWriter:
         views = [*(view for _, view in members), *self.logged.values(), *filter(None, [self.clock.interval])]
         fields = [*(view.variable for view in views), *work.learning, self.clock.tick.variable]
         program = builder.program(module_name(self.model.name), fields)
-        return Step(program, self.fields, self.results, symbols, self.clock, self.logged, work.records or {})
+        return Step(
+            program, self.fields, self.results, symbols, self.clock, self.logged, work.records or {}, work.pushes
+        )
 
     def _real_pending(self) -> list[View]:
         return [
@@ -128,12 +158,6 @@ class _StepWriter:
 
     def _field(self, each: Declaration) -> View:
         name, scope = self.identifiers[each.name], _SCOPES[each.role]
-        if each.features:
-            shape: Shape = (*each.shape, Axis(name, each.features.count))
-            law = next(law for law in self.model.adaptations if each in law.estimates)
-            start = float(law.group.start[each.symbols.flat[0]])
-            weights = np.full((*each.shape, each.features.count), start) if start else None
-            return Variable(name, shape, scope, note=f"weights of {each.features}", value=weights).view
         first = None if scope is Scope.INPUT or each.value is None else each.value.astype(float)
         field = Variable(name, each.shape, scope, note=self._note(each), value=first).view
         self.lowering.bind(each.symbols, field)
@@ -158,7 +182,7 @@ class _StepWriter:
             kind += ", must stay positive"
         return kind if self.identifiers[each.name] == each.name else f'{kind}, declared as "{each.name}"'
 
-    def _read_sample(self) -> None:
+    def _check_sample(self) -> None:
         builder, updates = self.builder, self.controller.updates
         if not self.model.uneven and any(u.lag or any(data.order for data in u.measurements) for u in updates):
             self.clock.count_missed()
@@ -167,13 +191,20 @@ class _StepWriter:
             builder.comment("A sample that is not finite changes nothing, and the last outputs are held.")
             builder.require([Apply("isfinite", field) for field in inputs], Status.BAD_INPUT)
         self.clock.read_interval()
+
+    def _read_sample(self) -> None:
+        builder = self.builder
         needed = self.controller.needed_symbols()
         if TIME in needed:
             self.clock.read_time()
         if self.model.uneven:
             self._catch_up(self.work.elapsed)
         for definition in self.controller.definitions:
-            if not needed.isdisjoint(definition.symbols.flat):
+            if needed.isdisjoint(definition.symbols.flat):
+                continue
+            if isinstance(definition, Energy):
+                definition.write(self.work)
+            else:
                 title = definition.meaning[0].upper() + definition.meaning[1:] + "."
                 builder.comment(title, *self.work.equations("{}", definition.symbols, definition.values))
                 local = Variable(definition.name, definition.symbols.shape, Scope.LOCAL).view
@@ -192,6 +223,7 @@ class _StepWriter:
         builder.require([*tests, *learning.bank_tests()], Status.BAD_RESULT)
         for each in self.controller.bank_arguments:
             self._set_result(each, learning.run_bank(each))
+            self.work.symbols[self.pending[self.results[each]].variable] = each.symbols
         return checked
 
     def _set_result(self, each: Declaration, value: Expr) -> None:
@@ -210,8 +242,8 @@ class _StepWriter:
     def _advance(self, group: InternalGroup, step: View, time: Expr | None, samples: Expr | None = None) -> None:
         equations = self.work.equations("d({})/dt", cells_of([*group.rates]), cells_of([*group.rates.values()]))
         self.builder.comment(f"Internal state, {group.method}.", *equations)
-        time = time if TIME in symbols_in(*group.rates.values()) else None
-        advanced = group.advance(self.lowering, self.fields, self.model.dt, step, time, samples)
+        time, refresh = time if TIME in group.reads() else None, refresher(self.work, self.functions, group.functions)
+        advanced = group.advance(self.lowering, self._starts, self.model.dt, step, time, samples, refresh)
         for member, value in zip(group.members, advanced, strict=True):
             self.pending[self.fields[member]] = self.builder.let(f"{self.identifiers[member.name]}_next", value)
 
@@ -221,7 +253,7 @@ class _StepWriter:
         span = builder.let("span", minimum(elapsed, self.work.dt))
         samples = builder.let("samples", Apply("ceil", span / Number(self.model.dt * sp.Rational(5, 4))))
         for group in self.controller.internals:
-            signals = [s for s in symbols_in(*group.rates.values()) if s not in group.rates and s not in fixed]
+            signals = [s for s in group.reads() if s not in group.rates and s not in fixed]
             with ExitStack() as stack:
                 if signals:
                     name, note = self.identifiers[group.members[0].name], ", ".join(map(self.work.show, signals[:8]))
@@ -232,7 +264,23 @@ class _StepWriter:
             for member in group.members:
                 self.lowering.bind(member.symbols, self.pending[self.fields[member]])
 
+    def _jump(self) -> None:
+        jumps = self.controller.system.jumps
+        jumping = [
+            each for each in self.model.declared(Role.INTERNAL) if not jumps.keys().isdisjoint(each.symbols.flat)
+        ]
+        for each in jumping:
+            cells = map_cells(lambda symbol: jumps.get(symbol, symbol), each.symbols)
+            self.builder.comment(
+                "Internal state, corrected by this sample.", *self.work.equations("{}", each.symbols, cells)
+            )
+            self._starts[each] = self.lowering.let(f"{self.identifiers[each.name]}_corrected", cells)
+            self.pending[self.fields[each]] = self._starts[each]
+        for each in jumping:
+            self.lowering.bind(each.symbols, self._starts[each])
+
     def _advance_internals(self) -> None:
+        self._jump()
         for held, signals in self._held.items():
             self.pending[held] = self.lowering.let(held.variable.name, signals)
         for group in [] if self.model.uneven else self.controller.internals:

@@ -51,6 +51,7 @@ class System:
         """Writes out controls as well."""
         self.dynamics = {symbol: self.resolve(equation.right) for symbol, equation in model.odes.items()}
         self.differences = {symbol: self.resolve(equation.right) for symbol, equation in model.differences.items()}
+        self.jumps = {symbol: self.resolve(equation.right) for symbol, equation in model.jumps.items()}
         self.feedback = {symbol: self.close(symbol) for symbol in model.symbols(Role.CONTROL)}
         self.outputs = {symbol: self.resolve(symbol) for symbol in model.symbols(Role.OUTPUT)}
         self.unknowns = set(model.symbols(Role.UNKNOWN, Role.UNKNOWN_FUNCTION))
@@ -62,6 +63,12 @@ class System:
         for symbol in model.symbols(Role.INTERNAL):
             equation = model.odes.get(symbol) or model.differences[symbol]
             self.require_available([self.resolve(equation.right)], f"the equation for {symbol}", equation.place)
+        for symbol, value in self.jumps.items():
+            if symbol not in model.odes:
+                raise ModelError(
+                    f"{symbol} has a jump but no m.ode", "put it in its m.difference", model.jumps[symbol].place
+                )
+            self.require_available([value], f"the jump of {symbol}", model.jumps[symbol].place)
         for symbol, value in self.outputs.items():
             self.require_available([value], f"the output {symbol}", model.owner[symbol].place)
 

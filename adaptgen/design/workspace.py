@@ -3,6 +3,7 @@
 from collections.abc import Hashable
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 
 import numpy as np
 import sympy as sp
@@ -32,6 +33,8 @@ from adaptgen.program.nodes import (
     select,
 )
 from adaptgen.scalar.lowering import Lowering
+
+LARGEST_WEIGHT = 10**15
 
 
 @dataclass
@@ -66,13 +69,22 @@ class Workspace:
         self.gauges: dict[Gauge, View] = {}
         """Each as the last step left it."""
         self.learning: list[Variable] = []
-        """The laws' own states."""
+        """The laws' own states, and the further arrays of a learned function."""
         self.symbols: dict[Variable, Cells] = {}
         """What those and some locals stand for, in the claims."""
         self.pending: dict[View, View] = {}
         """Stored at the very end, so that a rejected sample changes nothing."""
         self.stalled = self.builder.variable("stalled", (), kind=Kind.INDEX)
+        self.full = self.builder.variable("full", (), kind=Kind.INDEX)
+        self.pushes: dict[Declaration, Variable] = {}
+        """For each function whose weights the verifier does not follow, the push that it learns from."""
         self._members = Namespace()
+
+    @cached_property
+    def largest_increment(self) -> View:
+        return self.builder.table(
+            "largest_increment", np.array(float(LARGEST_WEIGHT)), note="so that no weight overflows"
+        )
 
     def show(self, expression: sp.Expr) -> str:
         return text(expression, self.identifiers)

@@ -2,23 +2,23 @@
 
 import hashlib
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import sympy as sp
 
-from adaptgen.algebra.exact import cells_of, rational, read_cells
+from adaptgen.algebra.exact import rational, read_cells
 from adaptgen.algebra.floats import Array
 from adaptgen.errors import ModelError
-from adaptgen.features.bank import Bank, Features
-from adaptgen.program.builder import Builder, size_of
+from adaptgen.features.bank import Bank, FixedFeatures, column_sums
+from adaptgen.program.builder import Builder
 from adaptgen.program.nodes import ONE, ZERO, Apply, Axis, Expr, View, maximum, minimum
 
 _RANGE = 1e15  # of lengths and of their ratios, so that every square is a float32
 _LISTED = 8  # numbers that are short enough to show in comments
 
 
-class RadialBasis(Features):
+class RadialBasis(FixedFeatures):
     """The features φᵢ(x) = exp(−‖x − cᵢ‖²/σᵢ²). `centers` has a row for each, and `widths` is one σ or one for each.
 
     >>> RadialBasis([-1, 1], widths=0.5).vector(sp.Symbol("x")).T
@@ -49,7 +49,7 @@ class RadialBasis(Features):
 
     def vector(self, x: Any) -> sp.Matrix:
         point = read_cells(x, "the argument of the features").ravel()
-        self.check(point.size, 1)
+        self.fitted(point.size, 1)
         return sp.Matrix(
             [
                 sp.exp(-sum((a - rational(c)) ** 2 for a, c in zip(point, center, strict=True)) / rational(width) ** 2)
@@ -57,13 +57,13 @@ class RadialBasis(Features):
             ]
         )
 
-    def check(self, arguments: int, outputs: int) -> None:
+    def fitted(self, arguments: int, outputs: int) -> Self:
         if self.centers.shape[1] != arguments:
             raise ModelError(
                 f"each center has {self.centers.shape[1]} coordinates for a function of {arguments} arguments",
                 "give centers a row for each feature and a column for each argument",
             )
-        super().check(arguments, outputs)
+        return super().fitted(arguments, outputs)
 
     def bank(self, builder: Builder, name: str, axis: Axis, arguments: int) -> "RadialBank":
         # Ten widths from its centre a feature is zero. The second term keeps that margin when it is rounded.
@@ -110,8 +110,7 @@ class RadialBank(Bank):
         if arguments.shape == (1,):
             squares: Expr = Apply("square", arguments[0] - self.centers[0])
         else:
-            ones = builder.constant(f"{self.name}_ones", cells_of([sp.S.One] * size_of(arguments.shape)))
-            squares = ones @ Apply("square", arguments.column - self.centers)
+            squares = column_sums(builder, self.name, Apply("square", arguments.column - self.centers))
         exponent = builder.let(f"{self.name}_exponent", self.sharpness * builder.let(f"{self.name}_square", squares))
         bell = builder.let(f"{self.name}_bell", Apply("exp", -exponent) - self.tail)
         return builder.let(f"{self.name}_feature", maximum(bell, ZERO))

@@ -1,6 +1,6 @@
 """Declarations that a model adds by itself: chains of lagged values, and the weights of a bank that is written out."""
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import sympy as sp
@@ -11,7 +11,9 @@ from adaptgen.algebra.convexity import is_affine
 from adaptgen.algebra.exact import Cells, cells_of, map_cells, symbols_in
 from adaptgen.algebra.symbols import TIME
 from adaptgen.errors import ModelError
+from adaptgen.features.bank import FixedFeatures
 from adaptgen.model.declarations import Declaration, Role
+from adaptgen.program.builder import size_of
 
 if TYPE_CHECKING:
     from adaptgen.model.model import Model
@@ -48,21 +50,29 @@ class Additions:
         if any(bank in adaptation.estimates for adaptation in model.adaptations):
             raise ModelError(f"{bank.name} already has a law as a bank", "use it in this way before its m.adapt")
         assert bank.arguments is not None and bank.ideal is not None
-        what = f"for least squares, a filter, a memory or a lag, the count of weights in {bank.name}"
-        limits.require_at_most(bank.symbols.size * features.count, limits.FITTED, what, "use fewer features")
-        size = (bank.shape[0], features.count) if bank.shape else features.count
+        needs = "least squares, a filter, a memory or a lag"
+        if not isinstance(features, FixedFeatures) or bank.home is not None:
+            kind = type(features).__name__ if bank.home is None else "function with at="
+            raise ModelError(
+                f"a {kind} does not go with {needs}", "use ag.Fourier or ag.RadialBasis, or a plain ag.Gain"
+            )
+        outputs = bank.shape if bank.factor is None else bank.factor.shape[1:]
+        size: Any = (*features.rows(outputs), features.count)
+        what = f"for {needs}, the count of weights in {bank.name}"
+        limits.require_at_most(size_of(size), limits.FITTED, what, "use fewer features")
         ideal = model.unknown(self._free(f"{bank.name}_ideal"), size)
         weights = model.estimate(name := self._free(f"{bank.name}_weights"), size, of=ideal)
-        column = features.vector(list(bank.arguments))
-        value, best = (
-            cells_of(list(each * column if bank.shape else each.T * column), bank.shape) for each in (weights, ideal)
-        )
+        matrix = features.matrix(list(bank.arguments[: bank.seen]), size_of(outputs))
+        if bank.factor is not None:
+            matrix = sp.Matrix(bank.factor).xreplace(dict(zip(bank.placeholders, bank.arguments, strict=True))) * matrix
+        value, best = (cells_of(list(matrix * each.reshape(len(each), 1)), bank.shape) for each in (weights, ideal))
         for meant, approximation in zip(bank.ideal.flat, best.flat, strict=True):
             functions = [s for s in symbols_in(meant) if model.role_of(s) is Role.UNKNOWN_FUNCTION]
             if len(functions) == 1 and is_affine(meant, functions):
                 rest = meant.xreplace({functions[0]: sp.S.Zero})
                 self.approximations[functions[0]] = (approximation - rest) / partial_derivative(meant, functions[0])
         self.weights[bank] = model.declarations[name]
+        bank.factor = None
         bank.role, bank.value, bank.features, bank.arguments, bank.ideal = Role.OUTPUT, value, None, None, None
 
     def _delayed(self, source: Declaration | None, now: Cells, depth: int) -> Declaration:

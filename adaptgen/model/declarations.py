@@ -8,8 +8,11 @@ from functools import cached_property
 import sympy as sp
 
 from adaptgen.algebra.exact import Cells, cells_of
+from adaptgen.algebra.symbols import symbol_array
 from adaptgen.errors import ModelError, Place
 from adaptgen.features.bank import Features
+from adaptgen.features.kernel import Kernel
+from adaptgen.features.network import Network
 from adaptgen.laws.law import Law
 from adaptgen.laws.slots import Chart, Group
 
@@ -40,6 +43,12 @@ class Declaration:
     features: Features | None = None
     arguments: Cells | None = None
     """Of an unknown function, or of the bank that learns it."""
+    seen: int = 0
+    """How many of them the features see. Any others are the factor's alone."""
+    factor: Cells | None = None
+    """The known factor of the features' structure, in terms of the placeholders."""
+    home: Cells | None = None
+    """The unknown function's own arguments, if the features are given others."""
     derivative_of: "Declaration | None" = None
     lag: int = 0
     """For an internal state that `m.lag` has added, the samples by which it is behind."""
@@ -48,6 +57,18 @@ class Declaration:
     @property
     def shape(self) -> tuple[int, ...]:
         return self.symbols.shape
+
+    @property
+    def placeholders(self) -> Cells:
+        assert self.arguments is not None
+        return symbol_array(f"argument of {self.name}", self.arguments.shape)
+
+    @property
+    def is_coupled(self) -> bool:
+        """Is it a learned function whose outputs share their weights?"""
+        features = self.features
+        is_matrix = isinstance(features, Kernel) and features.written is not None and features.written.matrix.ndim > 0
+        return self.factor is not None or is_matrix or isinstance(features, Network)
 
     def values(self) -> dict[sp.Symbol, sp.Expr]:
         return {} if self.value is None else dict(zip(self.symbols.flat, self.value.flat, strict=True))
@@ -110,6 +131,14 @@ class Adaptation:
 
 
 @dataclass(frozen=True)
+class Forecast:
+    members: list[Declaration]
+    measured: dict[sp.Symbol, sp.Symbol]
+    """What each of their elements predicts."""
+    place: Place
+
+
+@dataclass(frozen=True)
 class Scenario:
     name: str
     seconds: sp.Expr
@@ -119,3 +148,4 @@ class Scenario:
     delay: int = 0
     noise: dict[sp.Symbol, sp.Expr] = field(default_factory=dict)
     seed: int = 0
+    jitter: float = 0

@@ -1,5 +1,6 @@
 """The declarations of a model file."""
 
+import builtins
 from collections.abc import Container, Mapping
 from copy import copy
 from dataclasses import replace
@@ -20,7 +21,18 @@ from adaptgen.laws.langevin import Langevin
 from adaptgen.laws.law import read_law
 from adaptgen.laws.slots import Geometry, Group, Objective
 from adaptgen.model.additions import Additions
-from adaptgen.model.declarations import Adaptation, Declaration, Equation, Excitation, Gauge, Role, Scenario, Spread
+from adaptgen.model.declarations import (
+    Adaptation,
+    Declaration,
+    Equation,
+    Excitation,
+    Forecast,
+    Gauge,
+    Role,
+    Scenario,
+    Spread,
+)
+from adaptgen.model.functions import attach_features, check_functions
 from adaptgen.model.reading import fitted, read_name, read_numbers, read_ranges, read_shape, require_supported
 
 Size = int | tuple[int, int] | None
@@ -45,7 +57,7 @@ class Model:
 
     def __init__(self, name: str, dt: Any, uneven: bool = False) -> None:
         self.name = read_name(name)
-        self.dt = read_number(dt, "dt", positive=True)
+        self.dt = self.declared_dt = read_number(dt, "dt", positive=True)
         self.uneven = bool(uneven)
         self.place = caller()
         self.description = ""
@@ -53,6 +65,8 @@ class Model:
         self.owner: dict[sp.Symbol, Declaration] = {}
         self.odes: dict[sp.Symbol, Equation] = {}
         self.differences: dict[sp.Symbol, Equation] = {}
+        self.jumps: dict[sp.Symbol, Equation] = {}
+        self.forecasts: dict[Declaration, Forecast] = {}
         self.gauges: dict[sp.Symbol, Gauge] = {}
         self.additions = Additions(self)
         self.differentiated: set[sp.Symbol] = set()
@@ -74,11 +88,14 @@ class Model:
         """An output of the step that drives the plant."""
         return _public(self._declare(name, Role.CONTROL, size).symbols)
 
-    def input(self, name: str, size: Size = None, simulated: Any = None, derivatives: int = 0) -> Any:
+    def input(
+        self, name: str, size: Size = None, simulated: Any = None, derivatives: int = 0, range: Any = None
+    ) -> Any:
         """A signal given at run time. Its derivatives are further arguments: name_dot, name_ddot, name_d3."""
-        value = None if simulated is None else self._read(simulated, f"the simulated value of {name}")
+        value = None if simulated is None else self.read(simulated, f"the simulated value of {name}")
         lower = signal = self._declare(name, Role.INPUT, size, value)
-        for order in range(read_count(derivatives, "derivatives", 0, limits.DERIVATIVE_ORDER)):
+        signal.ranges = read_ranges(range, signal.symbols, name)
+        for order in builtins.range(read_count(derivatives, "derivatives", 0, limits.DERIVATIVE_ORDER)):
             suffix = ("dot", "ddot")[order] if order < 2 else f"d{order + 1}"
             higher = self._declare(f"{name}_{suffix}", Role.INPUT, None, like=signal.symbols)
             higher.derivative_of = lower
@@ -113,26 +130,36 @@ class Model:
 
     def unknown_function(self, name: str, arguments: Any, size: Size = None, true: Any = None) -> Any:
         """Unknown dynamics. The symbols that are returned stand for its value at `arguments`."""
-        parts = arguments if isinstance(arguments, list | tuple) else [arguments]
-        cells = [cell for part in parts for cell in self._read(part, f"the arguments of {name}").flat]
-        if not cells:
+        cells = self._flat(arguments, f"the arguments of {name}")
+        if not cells.size:
             raise ModelError(f"{name} has no arguments", "give some, or declare a constant with m.unknown")
-        value = None if true is None else self._read(true, f"the true value of {name}")
+        value = None if true is None else self.read(true, f"the true value of {name}")
         function = self._declare(name, Role.UNKNOWN_FUNCTION, size, value)
-        function.arguments = cells_of(cells)
+        function.arguments = cells
         return _public(function.symbols)
 
     def estimate(
-        self, name: str, size: Size = None, of: Any = None, initial: Any = 0, features: Features | None = None
+        self,
+        name: str,
+        size: Size = None,
+        of: Any = None,
+        initial: Any = 0,
+        features: Features | None = None,
+        at: Any = None,
     ) -> Any:
-        """What is learned. `of` is its ideal value; without it, the verifier solves for one."""
-        ideal = None if of is None else self._read(of, f"the ideal value of {name}")
+        """What is learned. `of` is its ideal value; without it, the verifier solves for one.
+
+        Features see the unknown function's arguments, or else `at`, such as a prediction of them.
+        """
+        ideal = None if of is None else self.read(of, f"the ideal value of {name}")
         value = read_numbers(initial, f"the initial value of {name}")
         estimate = self._declare(name, Role.ESTIMATE, size, value, like=ideal)
         if ideal is not None:
             estimate.ideal = fitted(ideal, estimate.shape, f"the ideal value of {name}")
         if features is not None:
-            self._attach_features(estimate, features)
+            attach_features(self, estimate, features, None if at is None else self._flat(at, "at"))
+        elif at is not None:
+            raise ModelError(f"{name} has no features for at= to move", "add features=, or leave out at=")
         elif ideal is not None:
             for symbol in symbols_in(*ideal.flat):
                 if self.role_of(symbol) not in (Role.UNKNOWN, Role.TUNABLE):
@@ -149,7 +176,7 @@ class Model:
 
     def output(self, name: str, expr: Any) -> Any:
         """A named value that the step also returns."""
-        return _public(self._declare(name, Role.OUTPUT, None, self._read(expr, f"the output {name}")).symbols)
+        return _public(self._declare(name, Role.OUTPUT, None, self.read(expr, f"the output {name}")).symbols)
 
     def ode(self, x: Any, rhs: Any) -> None:
         """dx/dt = rhs, for states or internal states, whole or in part."""
@@ -159,9 +186,20 @@ class Model:
         """x at the next sample = next, for states or internal states, whole or in part."""
         self._equate(self.differences, "m.difference", "equation", x, next, Role.STATE, Role.INTERNAL)
 
+    def jump(self, x: Any, value: Any) -> None:
+        """At each sample, after learning, the internal state x becomes `value`. Its ode runs on from there."""
+        self._equate(self.jumps, "m.jump", "jump", x, value, Role.INTERNAL)
+
+    def forecast(self, predictor: Any, of: Any) -> None:
+        """Asks for a generated function that runs these internal states ahead, with no measurement of `of`."""
+        symbols = self._targets(predictor, "m.forecast", Role.INTERNAL).ravel()
+        measured = fitted(self._targets(of, "m.forecast", Role.STATE, Role.INPUT), symbols.shape, "of", fill=False)
+        members = self._whole(list(symbols), "m.forecast", "internal state")
+        self.forecasts[members[0]] = Forecast(members, dict(zip(symbols, measured, strict=True)), caller())
+
     def lag(self, expr: Any, samples: int = 1) -> Any:
         """The expression with its signals as they were that many samples ago. Estimates stay as they are now."""
-        cells, depth = self._read(expr, "the argument of m.lag"), read_count(samples, "the lag", 0, limits.LAG)
+        cells, depth = self.read(expr, "the argument of m.lag"), read_count(samples, "the lag", 0, limits.LAG)
         return _public(self.additions.lagged(cells, depth) if depth else cells)
 
     def excitation(self, estimate: Any, seconds: Any = 1) -> sp.Symbol:
@@ -191,7 +229,7 @@ class Model:
 
     def d(self, expr: Any, order: int = 1) -> Any:
         """The total time derivative, along the equations that have been or will be declared."""
-        cells = self._read(expr, "the argument of m.d")
+        cells = self.read(expr, "the argument of m.d")
         self.differentiated.update(symbols_in(*cells.flat))
         for _ in range(read_count(order, "the order of m.d", 0, limits.DERIVATIVE_ORDER)):
             cells = map_cells(lambda cell: total_derivative(cell, self.rate_of), cells)
@@ -213,21 +251,16 @@ class Model:
         modifiers = {"leakage": leakage, "deadzone": deadzone, "inertia": inertia, "noise": noise}
         law = read_law(objectives, when, geometry=geometry, constraint=constraint, **modifiers)
         symbols = self._learned(estimates, "m.adapt", law.needs_rows)
-        members = list(dict.fromkeys(self.owner[symbol] for symbol in symbols))
-        if symbols != [symbol for member in members for symbol in member.symbols.flat]:
-            raise ModelError(
-                "m.adapt was given part of an estimate, or an estimate twice",
-                "list each estimate whole and once; declare separate estimates for separate laws",
-            )
+        members = self._whole(symbols, "m.adapt", "estimate")
         for earlier in self.adaptations:
             for estimate in filter(earlier.estimates.__contains__, members):
                 raise ModelError(f"{estimate.name} already has a law, from {earlier.place}", "remove one of the two")
         for slot in law.slots:
             if given := [part for part in slot.parts() if isinstance(part, sp.Expr) and not part.is_number]:
-                self._read(given, f"ag.{type(slot).__name__}")
-        self._read(sp.Piecewise((1, law.when), (0, True)), "when")
+                self.read(given, f"ag.{type(slot).__name__}")
+        self.read(sp.Piecewise((1, law.when), (0, True)), "when")
         start = {
-            symbol: law.first_weight(each.features.count) if each.features else value
+            symbol: law.first_weight(max(each.features.count, 1)) if each.features else value
             for each in members
             for symbol, value in each.values().items()
         }
@@ -235,7 +268,8 @@ class Model:
         one_bank = bool(banks) and len(members) == 1
         group = Group(symbols, start, self.values(Role.TUNABLE), self.dt, banks, one_bank, self.uneven)
         law.check(group)
-        self.adaptations.append(Adaptation(members, law, group, caller()))
+        check_functions(adaptation := Adaptation(members, law, group, caller()))
+        self.adaptations.append(adaptation)
 
     def scenario(
         self,
@@ -246,6 +280,7 @@ class Model:
         delay: int = 0,
         noise: Mapping[Any, Any] | None = None,
         seed: int = 0,
+        jitter: Any = 0,
     ) -> None:
         """A simulation. The first one declared is the default."""
         if read_name(name) in self.scenarios:
@@ -260,7 +295,11 @@ class Model:
             read_count(delay, "the delay, which counts samples,", 0, limits.DELAY),
             self.overrides(noise, "noise", Role.STATE, Role.INPUT),
             read_count(seed, "the seed", 0, 2**32 - 1),
+            float(read_number(jitter, "jitter")),
         )
+        if scenario.jitter and not (self.uneven and 0 < scenario.jitter < 0.5):
+            remedy = "give the share of dt by which a sample may be early or late, below 0.5"
+            raise ModelError(f"jitter is {jitter}", remedy if self.uneven else "declare the model with uneven=True")
         for symbol, value in scenario.values.items():
             owner = self.owner[symbol]
             if owner.features:
@@ -279,6 +318,14 @@ class Model:
         other = copy(self)
         other.dt, other.uneven = dt, uneven
         other.adaptations = [replace(a, group=replace(a.group, dt=dt, uneven=uneven)) for a in self.adaptations]
+        return other
+
+    def with_jumps_spread(self) -> "Model":
+        """With each jump as a rate that makes it in one sample."""
+        other = copy(self)
+        other.jumps, other.odes = {}, dict(self.odes)
+        for symbol, jump in self.jumps.items():
+            other.odes[symbol] = replace(jump, right=self.odes[symbol].right + (jump.right - symbol) / self.dt)
         return other
 
     def gauges_of(self, adaptation: Adaptation) -> list[Gauge]:
@@ -334,6 +381,15 @@ class Model:
         self.owner.update(dict.fromkeys(symbols.flat, declaration))
         return declaration
 
+    def _whole(self, symbols: list[sp.Symbol], call: str, kind: str) -> list[Declaration]:
+        members = list(dict.fromkeys(self.owner[symbol] for symbol in symbols))
+        if symbols != [symbol for member in members for symbol in member.symbols.flat]:
+            raise ModelError(
+                f"{call} was given part of an {kind}, or an {kind} twice",
+                f"list each {kind} whole and once; declare the parts separately if they need a call each",
+            )
+        return members
+
     def _learned(self, estimates: Any, call: str, write_out: bool) -> list[sp.Symbol]:
         """The estimates that a call is about. A bank that is written out stands for its weights."""
         weights, symbols = self.additions.weights, list[sp.Symbol]()
@@ -341,41 +397,13 @@ class Model:
             if write_out:
                 self.additions.write_out(self.owner[symbol])
             if (owner := self.owner[symbol]) in weights:
-                rows = weights[owner].symbols.reshape(owner.symbols.size, -1)
+                rows = np.array_split(weights[owner].symbols.ravel(), owner.symbols.size)
                 symbols += list(rows[list(owner.symbols.flat).index(symbol)])
             else:
                 symbols.append(symbol)
         return symbols
 
-    def _attach_features(self, estimate: Declaration, features: Features) -> None:
-        if not isinstance(features, Features):
-            raise ModelError(
-                f"features is {features!r}",
-                "give ag.Fourier(count, length_scale=...) or ag.RadialBasis(centers, widths)",
-            )
-        used = [] if estimate.ideal is None else symbols_in(*estimate.ideal.flat)
-        functions = [self.owner[s].arguments for s in used if self.role_of(s) is Role.UNKNOWN_FUNCTION]
-        if not functions or len(estimate.shape) > 1:
-            raise ModelError(
-                f"{estimate.name} has features, so it must estimate a scalar or vector unknown function",
-                "declare h = m.unknown_function(name, arguments, size) and pass of=h",
-            )
-        if any(estimate.values().values()):
-            raise ModelError(f"the weights of {estimate.name} have a fixed start", "leave out initial=")
-        estimate.arguments = cells_of(
-            list(dict.fromkeys(cell for cells in functions if cells is not None for cell in cells))
-        )
-        seen = symbols_in(*estimate.arguments)
-        for symbol in used:
-            if symbol not in seen and self.role_of(symbol) not in (Role.UNKNOWN, Role.TUNABLE, Role.UNKNOWN_FUNCTION):
-                raise ModelError(
-                    f"the ideal value of {estimate.name} depends on {symbol}, which its features do not see",
-                    "add it to the arguments of the unknown function",
-                )
-        estimate.features = features
-        features.check(estimate.arguments.size, estimate.symbols.size)
-
-    def _read(self, value: Any, what: str) -> Cells:
+    def read(self, value: Any, what: str) -> Cells:
         cells = read_cells(value, what)
         require_supported(cells, what)
         for symbol in symbols_in(*cells.flat):
@@ -387,6 +415,10 @@ class Model:
                 raise ModelError(f"{what} uses the undeclared symbol {symbol}", remedy)
         return cells
 
+    def _flat(self, value: Any, what: str) -> Cells:
+        parts = value if isinstance(value, list | tuple) else [value]
+        return cells_of([cell for part in parts for cell in self.read(part, what).flat])
+
     def _targets(self, value: Any, call: str, *roles: Role, also: Container[Declaration] = ()) -> Cells:
         """The declared symbols that a call is about, given as symbols, names or a list of them."""
         if isinstance(value, list | tuple) and value:
@@ -395,7 +427,7 @@ class Model:
             raise ModelError(
                 f"{call} names {value!r}, which is undeclared", f"choose from {', '.join(self.declarations)}"
             )
-        cells = self.declarations[value].symbols if isinstance(value, str) else self._read(value, call)
+        cells = self.declarations[value].symbols if isinstance(value, str) else self.read(value, call)
         for cell in cells.flat:
             if self.role_of(cell) not in roles and self.owner.get(cell) not in also:
                 actual = f"declared as {self.owner[cell].role.value}" if cell in self.owner else "not a declared symbol"
@@ -410,9 +442,10 @@ class Model:
     ) -> None:
         symbols = self._targets(left, call, *roles)
         what = f"the {noun} for {self.owner[symbols.flat[0]].name}"
-        cells = fitted(self._read(right, what), symbols.shape, what, fill=False)
+        cells = fitted(self.read(right, what), symbols.shape, what, fill=False)
         for symbol, cell in zip(symbols.flat, cells.flat, strict=True):
-            if earlier := table.get(symbol) or self.odes.get(symbol) or self.differences.get(symbol):
+            dynamics = None if table is self.jumps else self.odes.get(symbol) or self.differences.get(symbol)
+            if earlier := table.get(symbol) or dynamics:
                 raise ModelError(f"{symbol} already has its {noun}, from {earlier.place}", "remove one of the two")
             table[symbol] = Equation(cell, caller())
 
@@ -423,7 +456,7 @@ class Model:
         for key, value in (given or {}).items():
             symbols = self._targets(key, argument, *roles)
             what = f"{argument}[{self.owner[symbols.flat[0]].name}]"
-            cells = fitted(self._read(value, what), symbols.shape, what, fill=argument != "odes")
+            cells = fitted(self.read(value, what), symbols.shape, what, fill=argument != "odes")
             overrides.update(zip(symbols.flat, cells.flat, strict=True))
         return overrides
 

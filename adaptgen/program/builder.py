@@ -39,6 +39,7 @@ class Builder:
         self._constants: list[Variable] = []
         self._functions: list[Function] = []
         self._helpers: list[Function] = []
+        self._methods: list[Function] = []
         self._called: dict[Hashable, Function] = {}
         self._block: list[Statement] = []
         # A helper's locals have a namespace of their own, and must not hide a constant or a function.
@@ -195,13 +196,11 @@ class Builder:
         key = (name, *((k, v.shape if k in passed else v) for k, v in arguments.items()))
         if key not in self._called:
             identifier = self._global(name)
-            taken = [identifier, *(each.name for each in self._constants), *(each.name for each in self._helpers)]
-            with self.nested() as body, self._local_names(Namespace(taken)):
+            with self.nested() as body, self._own_names(identifier):
                 own = {k: self.variable(k, v.shape, Scope.ARGUMENT, v.variable.kind) for k, v in passed.items()}
                 flag = write(**arguments | own)
                 result = flag.variable if flag else None
                 cleaned = clean_up(body, self.names, result)
-                self._helper_names |= self.names.taken
             self._called[key] = Function(
                 identifier, [view.variable for view in own.values()], cleaned, note, result, rare
             )
@@ -211,13 +210,32 @@ class Builder:
         self.emit(Call(function, tuple(passed.values()), function.result and flag.variable))
         return flag
 
+    def method(self, name: str, note: str, shapes: dict[str, Shape], write: Callable[..., Expr]) -> Function:
+        """A public function of the instance that returns `write(*parameters)`."""
+        with self.nested() as body, self._own_names():
+            parameters = [self.variable(key, shape, Scope.ARGUMENT) for key, shape in shapes.items()]
+            value = write(*parameters)
+            result = self.variable("value", value.shape, Scope.RESULT)
+            self.assign(result, value)
+            cleaned = clean_up(body, self.names)
+        self._methods.append(Function(name, [each.variable for each in parameters], cleaned, note, result.variable))
+        return self._methods[-1]
+
+    def ask(self, name: str, method: Function, *arguments: View) -> View:
+        """Calls a method, and gives a new local that holds its value."""
+        assert method.result
+        value = self.variable(name, method.result.shape)
+        self.emit(Call(method, arguments, value.variable))
+        return value
+
     def program(self, name: str, fields: list[Variable]) -> Program:
-        statements = [statement for f in (*self._functions, *self._helpers) for statement in f.body]
+        statements = [statement for f in (*self._functions, *self._helpers, *self._methods) for statement in f.body]
         called = {statement.function for statement in walk(statements) if isinstance(statement, Call)}
         read = variables_read(statements)
         constants = [constant for constant in self._constants if constant in read]
         names = frozenset(self.names.taken | self._helper_names)
-        return Program(name, fields, constants, self._functions, names, [f for f in self._helpers if f in called])
+        helpers = [helper for helper in self._helpers if helper in called]
+        return Program(name, fields, constants, self._functions, names, helpers, self._methods)
 
     def _global(self, wanted: str) -> str:
         while (name := self._file_names.fresh(wanted)) in self._helper_names or (
@@ -226,6 +244,14 @@ class Builder:
             pass
         self.names.taken.add(name)
         return name
+
+    @contextmanager
+    def _own_names(self, *taken: str) -> Iterator[None]:
+        with self._local_names(
+            Namespace([*taken, *(c.name for c in self._constants), *(f.name for f in self._helpers)])
+        ):
+            yield
+            self._helper_names |= self.names.taken
 
     @contextmanager
     def _local_names(self, names: Namespace) -> Iterator[None]:

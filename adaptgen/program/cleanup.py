@@ -52,7 +52,9 @@ def for_precision(program: Program, single: bool) -> Program:
         return [replace(s, body=chosen(s.body)) if isinstance(s, Block) else s for s in kept]
 
     functions = [replace(function, body=_live(chosen(function.body))) for function in program.functions]
-    read = variables_read([statement for function in (*functions, *program.helpers) for statement in function.body])
+    read = variables_read(
+        [statement for function in replace(program, functions=functions).everything for statement in function.body]
+    )
     fields = [field for field in program.fields if single or not field.single_only]
     return replace(program, fields=fields, constants=[c for c in program.constants if c in read], functions=functions)
 
@@ -78,8 +80,8 @@ def _without_unread(block: list[Statement], read: set[Variable]) -> list[Stateme
         match statement:
             case If(body=body) | For(body=body) | Solver(body=body):
                 kept.append(replace(statement, body=_without_unread(body, read)))
-            case Call(result=Variable() as result) if result not in read:
-                kept.append(replace(statement, result=None))
+            case Call(function, result=Variable() as result) if result not in read:
+                kept += [] if function.is_method else [replace(statement, result=None)]
             case Assign(target=View(variable=variable)) | Declare(variable):
                 if variable.scope is not Scope.LOCAL or variable in read:
                     kept.append(statement)

@@ -29,6 +29,8 @@ class Axis:
 
     name: str
     size: int
+    filled: Variable | None = None
+    """Counts the places in use, if they fill up in order. A pass may leave out the rest, which must add nothing."""
 
 
 Dimension = int | Axis
@@ -43,6 +45,7 @@ class Scope(Enum):
     CONSTANT = auto()
     LOCAL = auto()
     ARGUMENT = auto()
+    RESULT = auto()
     INPUT = auto()
     # The rest live in the controller's instance.
     ESTIMATE = auto()
@@ -64,6 +67,10 @@ class Status(IntEnum):
     BAD_INPUT = 1
     BAD_RESULT = 2
     NOT_LEARNED = 3
+    FULL = 4
+
+
+REJECTED = (Status.BAD_INPUT, Status.BAD_RESULT)
 
 
 @dataclass(frozen=True, eq=False)
@@ -220,6 +227,10 @@ class View(Expr):
         """A whole vector as a matrix of one column."""
         return self[Span(0, extent(self.shape[0]))][None]
 
+    def place(self, index: Counter) -> View:
+        """What a bank's variable holds for one feature."""
+        return View(self.variable, (*(Span(0, extent(rows)) for rows in self.shape[:-1]), index))
+
     def __getitem__(self, entry: Index) -> View:
         """Indexes the first axis that has not been indexed yet."""
         return View(self.variable, (*self.index, entry))
@@ -359,4 +370,4 @@ def sqrt(value: Expr) -> Expr:
 
 def is_accepted(status: Expr) -> Expr:
     """Did a step that returned this status take its sample?"""
-    return Apply("or", *(Apply("eq", status, Number(int(s))) for s in (Status.OK, Status.NOT_LEARNED)))
+    return all_of(*(Apply("ne", status, Number(int(rejected))) for rejected in REJECTED))

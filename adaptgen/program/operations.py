@@ -77,12 +77,13 @@ OPERATIONS: dict[str, Operation] = {
     "max": _library(sp.Max, "np.maximum", "maximum", 2),
     "min": _library(sp.Min, "np.minimum", "minimum", 2),
     "cos_turns": Operation(lambda a: sp.cos(2 * sp.pi * a), "cos_turns({})", "cos_turns({})"),
-    # For a bank's pass in C, where a library call or a test for NaN would stop the loop from vectorising.
-    "exp_inline": Operation(lambda a: sp.exp(a), "", "exp_inline({})"),
+    # For loops in C that a library call or a test for NaN would stop from vectorising. Arguments must not be NaN.
+    "exp_inline": Operation(lambda a: sp.exp(a), "np.exp({})", "exp_inline({})"),
+    "tanh_inline": Operation(lambda a: sp.tanh(a), "np.tanh({})", "tanh_inline({})"),
     "sinh_inline": Operation(lambda a: sp.sinh(a), "", "sinh_inline({})"),
     "cosh_inline": Operation(lambda a: sp.cosh(a), "", "cosh_inline({})"),
     "pow_inline": Operation(lambda a, b: a**b, "", "pow_inline({}, {})"),
-    "max_inline": Operation(lambda a, b: sp.Max(a, b), "", "at_least({}, {})"),
+    "max_inline": Operation(lambda a, b: sp.Max(a, b), "np.maximum({}, {})", "at_least({}, {})"),
     "min_inline": Operation(lambda a, b: sp.Min(a, b), "", "at_most({}, {})"),
     # A quotient such as v / |v|, taken as zero where its numerator is.
     "ratio_or_zero": Operation(lambda a, b: a / b, "ratio_or_zero({}, {})", "ratio_or_zero({}, {})"),
@@ -111,6 +112,7 @@ OPERATIONS: dict[str, Operation] = {
     ),
     # Draw number `stream + index` of one sequence, in (0, 1) and the same in either precision.
     "uniform": Operation(lambda stream, index: sp.Dummy("draw", positive=True), "uniform({}, {})", "uniform({}, {})"),
+    "nan": Operation(lambda: sp.nan, "REAL(np.nan)", "($real)(NAN)"),
     "isfinite": Operation(lambda a: sp.true, "np.isfinite({})", "isfinite({})"),
     "real": Operation(lambda a: a, "REAL({})", "($real){}", Precedence.SIGN, scalar_only=True),
     "index": Operation(lambda a: a, "int({})", "(int){}", Precedence.SIGN, scalar_only=True),

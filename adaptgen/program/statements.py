@@ -65,7 +65,10 @@ class CallStep:
 
 @dataclass(frozen=True, eq=False)
 class Function:
-    """Arrays are passed by reference. A helper has a note, and may return a flag."""
+    """Arrays are passed by reference. A helper has a note, and may return a flag.
+
+    A method is public. It reads the instance, changes nothing, and returns a value of any shape.
+    """
 
     name: str
     parameters: list[Variable]
@@ -74,6 +77,10 @@ class Function:
     result: Variable | None = None
     rare: bool = False
     """Most steps do not call it."""
+
+    @property
+    def is_method(self) -> bool:
+        return self.result is not None and self.result.scope is Scope.RESULT
 
 
 @dataclass(frozen=True)
@@ -157,9 +164,9 @@ def variables_written(statements: list[Statement]) -> list[Variable]:
 
 def bank_of(statement: Statement) -> Axis | None:
     """The bank axis along which a statement works, if there is one."""
-    if not isinstance(statement, Assign):
+    if not isinstance(statement, Assign) or not any(v.bank for v in statement.target.reads | statement.value.reads):
         return None
-    return next((v.bank for v in (statement.target.variable, *statement.value.reads) if v.bank), None)
+    return next((node.bank for node in (statement.target, *statement.value.walk()) if node.bank), None)
 
 
 @dataclass(frozen=True)
@@ -175,6 +182,11 @@ class Program:
     """Identifiers in use, for printers that need more."""
     helpers: list[Function] = field(default_factory=list)
     """Functions that the others call, each after those that it needs."""
+    methods: list[Function] = field(default_factory=list)
+
+    @property
+    def everything(self) -> list[Function]:
+        return [*self.helpers, *self.methods, *self.functions]
 
     def scope(self, scope: Scope) -> list[Variable]:
         return [variable for variable in self.fields if variable.scope is scope]

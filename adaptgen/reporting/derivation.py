@@ -14,8 +14,12 @@ from adaptgen.algebra.symbols import DT, Auxiliary, symbol_array
 from adaptgen.algebra.text import SumOver, as_written, equations, is_long, text
 from adaptgen.design.design import Design
 from adaptgen.design.elementwise import own
+from adaptgen.design.energy import Energy
 from adaptgen.design.speed_gradient import Derivation
 from adaptgen.design.updates import Update
+from adaptgen.features.bank import FixedFeatures
+from adaptgen.features.kernel import Kernel
+from adaptgen.features.network import Network
 from adaptgen.laws.online_gradient import OnlineGradient
 from adaptgen.model.declarations import Declaration, Role
 from adaptgen.program.names import Namespace, identifier
@@ -24,9 +28,11 @@ from adaptgen.program.names import Namespace, identifier
 _VALUE = ("{}", "{}")
 _RATE = ("d({})/dt", r"\frac{{d}}{{dt}}\,{}")
 _NEXT = ("next({})", "{}^{{+}}")
+_JUMP = ("at each sample, {}", r"{} \text{{ at each sample}}")
 _DUAL = ("d(dual({}))/dt", r"\frac{{d}}{{dt}}\,\nabla\psi\left({}\right)")
 _METRIC = ("(metric * rate)({})", r"M\,\frac{{d}}{{dt}}\,{}")
 _ACCELERATION = ("(mass * d/dt + damping) d({})/dt", r"\left(m\frac{{d}}{{dt}} + d\right)\frac{{d}}{{dt}}\,{}")
+_PUSH = ("p({})", r"p\left({}\right)")
 _GRADIENT = ("g({})", r"g\left({}\right)")
 
 _LATEX_TEXT = {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}", "|": r"\textbar{}"}
@@ -109,7 +115,8 @@ def _sections(design: Design) -> Iterator[_Section]:
         if model.declared(role):
             section = _Section(title)
             for each in model.declared(role):
-                for left, table in ((_RATE, controller.system.dynamics), (_NEXT, controller.system.differences)):
+                system = controller.system
+                for left, table in ((_RATE, system.dynamics), (_NEXT, system.differences), (_JUMP, system.jumps)):
                     if own := [symbol for symbol in each.symbols.flat if symbol in table]:
                         section.add(left, each.symbols if len(own) == each.symbols.size else cells_of(own), table)
             yield section
@@ -120,11 +127,14 @@ def _sections(design: Design) -> Iterator[_Section]:
         for derivation in controller.derivations:
             section.add(_VALUE, derivation.error.symbols, derivation.error.values)
             section.lines.append((_VALUE, sp.Symbol("Q"), derivation.function))
+            if energy := derivation.energy:
+                section.lines.append(f"It is the least energy of a curve to the error, with the slope {energy.name}.")
+                section.add(_VALUE, symbol_array("metric", energy.values.shape), energy.values)
         yield section
     if controller.feedback or controller.outputs:
         section = _Section("Control" if controller.feedback else "Outputs")
         for definition in controller.definitions:
-            if definition.name not in errors | signals:
+            if definition.name not in errors | signals and not isinstance(definition, Energy):
                 section.add(_VALUE, definition.symbols, definition.values)
         for each in model.declared(Role.CONTROL, Role.OUTPUT):
             section.add(_VALUE, each.symbols, controller.feedback | controller.outputs)
@@ -209,12 +219,28 @@ def _bank_update(
 
     feature, weights = sp.Symbol("feature[k]"), map_cells(weight, estimate.symbols)
     arguments = ", ".join(map(text, design.controller.bank_arguments[estimate][:8]))
+    arguments += ", ..." * (design.controller.bank_arguments[estimate].size > 8)
     section.lines.append(f"With the features {estimate.features} of ({arguments}):")
+    if estimate.is_coupled or not isinstance(estimate.features, FixedFeatures):
+        section.lines.append(_pushed(estimate) + " The weights also leak towards zero." * bool(update.leak))
+        section.add(_PUSH, estimate.symbols, rates)
+        return
     section.add(_VALUE, estimate.symbols, map_cells(lambda each: SumOver(each * feature), weights))
     moves = map_cells(lambda symbol: rates[symbol] * feature, estimate.symbols)
     if update.leak:
         moves = moves - update.pace * update.leak.strength * own(update, estimate, update.chart.gain) * weights
     section.add(left, weights, cells_of(moves))
+
+
+def _pushed(estimate: Declaration) -> str:
+    """How a push on a function's value reaches weights that are not simply its own."""
+    name = estimate.name
+    if isinstance(estimate.features, Kernel):
+        return f"{name}(x) is the integral over the past of K(x, arguments) times the push p."
+    if isinstance(estimate.features, Network):
+        at = "first" if estimate.features.tangent else "present"
+        return f"The weights move at J' p, for the push p and the slope J of {name} in its {at} weights."
+    return f"{name} is Phi * weights for the matrix Phi of features, and the weights move at Phi' p, for the push p."
 
 
 def _sampled(design: Design) -> _Section:
@@ -226,6 +252,8 @@ def _sampled(design: Design) -> _Section:
         steps += [f"{', '.join(each.name for each in u.adaptation.estimates)}: {_method(u)}." for u in updates]
     if design.step.results:
         steps.append("Compute the outputs from the new estimates.")
+    if design.model.jumps:
+        steps.append("Make the jumps.")
     for group in design.controller.internals:
         steps.append(f"{', '.join(member.name for member in group.members)}: {group.method}.")
     numbered = [f"{number}. {step}" for number, step in enumerate(steps, 1)]

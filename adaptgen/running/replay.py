@@ -15,10 +15,10 @@ from adaptgen.design.updates import Update
 from adaptgen.errors import AdaptgenError, ModelError
 from adaptgen.logs import Signal, open_log
 from adaptgen.model.model import Model
-from adaptgen.program.nodes import Status
+from adaptgen.program.nodes import REJECTED
 from adaptgen.running.engines import start
 from adaptgen.running.fit import Fit, FitSums
-from adaptgen.running.results import Array, History, Simulation, by_name
+from adaptgen.running.results import Array, History, Methods, Simulation, Unlearned, by_name
 from adaptgen.running.timing import Timing
 
 _KEPT_NUMBERS = 2**20
@@ -50,6 +50,8 @@ class Replay:
     """One for each `m.adapt` that has a regression."""
     warnings: list[str]
     diverged: bool
+    learned: Methods
+    """The generated functions that evaluate and forecast, on the controller as the log left it."""
 
     @property
     def relative_residual(self) -> float | None:
@@ -95,7 +97,7 @@ class Replayer:
         self.model = model.resampled(self.timing.usual, uneven=True)
         self.design = design(self.model, [each for each in self.logged if each.symbols.flat[0] in model.feedbacks])
         self.loop = log_loop(self.design, self.logged)
-        self.backend, self._run = start(
+        self.backend, self._run, self._learned = start(
             self.design, self.loop.program, np.array([self.timing.start]), precision, backend
         )
 
@@ -127,11 +129,11 @@ class Replayer:
         ends = named + np.cumsum([fit.columns for fit in sums.values() for _ in range(fit.equations)], dtype=int)
         shown = np.concatenate([np.arange(named), ends - 2, ends - 3])
         history = History(1 + len(shown), max(_KEPT_NUMBERS // (1 + len(shown)), 2))
-        rejected, stalled, first_rejected, final = 0, 0, 0.0, np.zeros(named)
+        rejected, stalled, first_rejected, final = 0, Unlearned(), 0.0, np.zeros(named)
         for time, intervals, record in self._records():
             if record[:, -1].any():
-                stalled += int(np.count_nonzero(record[:, -1] == Status.NOT_LEARNED))
-                taken = (record[:, -1] == Status.OK) | (record[:, -1] == Status.NOT_LEARNED)
+                stalled.add(time, record[:, -1])
+                taken = ~np.isin(record[:, -1], REJECTED)
                 first_rejected = first_rejected if rejected else float(time[taken.argmin()])
                 rejected += int(np.count_nonzero(~taken))
                 time, intervals, record = time[taken], intervals[taken], record[taken]
@@ -157,7 +159,7 @@ class Replayer:
         for adaptation, fit in [] if diverged else sums.items():
             fits.append(fit.finish(np.concatenate([values[each.name].ravel() for each in adaptation.estimates])))
             spread |= {} if fits[-1].spread is None else by_name(adaptation.estimates, fits[-1].spread)
-        self._warn(rejected, first_rejected, stalled, diverged)
+        self._warn(rejected, first_rejected, stalled.warnings(history.seen, "rows"), diverged)
         table, labels = history.rows, [f"equation {i + 1}" for i in range(len(ends))]
         measured, residuals = np.split(table[:, 1 + named :].T, 2)
         return Replay(
@@ -176,9 +178,10 @@ class Replayer:
             fits=fits,
             warnings=[*self.timing.final_warnings(), *self.warnings, *(text for fit in fits for text in fit.problems)],
             diverged=diverged,
+            learned=self._learned,
         )
 
-    def _warn(self, rejected: int, first_rejected: float, stalled: int, diverged: bool) -> None:
+    def _warn(self, rejected: int, first_rejected: float, stalled: list[str], diverged: bool) -> None:
         if skipped := self.log.skipped_rows:
             places = ", ".join(map(str, self.log.first_skipped)) + " and more" * (skipped > len(self.log.first_skipped))
             where = f"{self.log.row_word}{'s' * (skipped > 1)} {places}"
@@ -188,8 +191,7 @@ class Replayer:
                 f"The step rejected {row_count(rejected)}, first at t = {first_rejected:g} s, because a value that it "
                 "computes was not finite."
             )
-        if stalled:
-            self.warnings.append(f"The step returned NOT_LEARNED at {row_count(stalled)}.")
+        self.warnings += [f"{text[0].upper()}{text[1:]}." for text in stalled]
         if diverged:
             self.warnings.append("The replay diverged: do not use the estimates.")
 

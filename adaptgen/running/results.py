@@ -1,7 +1,9 @@
 """What a simulation gives back, and its CSV form."""
 
 import math
+from collections import Counter
 from dataclasses import dataclass
+from types import SimpleNamespace
 from typing import Any, BinaryIO
 
 import numpy as np
@@ -11,8 +13,14 @@ from numpy.typing import NDArray
 from adaptgen.algebra.symbols import element_name
 from adaptgen.files import CSV_FIRST_TIME
 from adaptgen.model.declarations import Declaration
+from adaptgen.program.nodes import Status
 
 Array = NDArray[np.float64]
+
+_REASONS = {
+    Status.NOT_LEARNED: "a set was empty, a solver reached its cap, or a step would not be stable",
+    Status.FULL: "a kernel is full and has stopped learning; raise its capacity=, or give it a budget=",
+}
 
 
 @dataclass(frozen=True)
@@ -44,7 +52,9 @@ class Simulation:
     rms: dict[str, Any]
     divergence: Divergence | None
     not_learned: int
-    """Samples at which a law kept its last feasible estimates."""
+    """Samples at which a law kept its last feasible estimates, or a kernel was full."""
+    learned: "Methods"
+    """The generated functions that evaluate and forecast, on the controller as the run left it."""
 
     def __getitem__(self, name: str) -> Array:
         return self.signals[name]
@@ -56,6 +66,32 @@ class Simulation:
     def to_json(self) -> dict[str, Any]:
         keys = ("scenario", "backend", "precision", "steps", "final", "peak", "rms", "not_learned")
         return {key: getattr(self, key) for key in keys} | {"divergence": self.divergence and vars(self.divergence)}
+
+
+class Methods(SimpleNamespace):
+    def __reduce__(self) -> tuple[type, tuple[()]]:
+        return type(self), ()  # loaded code cannot be pickled, and the rest of a result can
+
+
+class Unlearned:
+    """Counts the samples that the step accepted without learning from them."""
+
+    def __init__(self) -> None:
+        self.counts = Counter[Status]()
+        self._first: dict[Status, float] = {}
+
+    def add(self, times: Array, statuses: Array) -> None:
+        for status in _REASONS if statuses.any() else ():
+            if (found := np.flatnonzero(statuses == status)).size:
+                self.counts[status] += found.size
+                self._first.setdefault(status, times[found[0]])
+
+    def warnings(self, total: int, unit: str) -> list[str]:
+        return [
+            f"the step returned {status.name} at {count:,} of {total:,} {unit}, first at "
+            f"t = {self._first[status]:g} s: {_REASONS[status]}"
+            for status, count in self.counts.items()
+        ]
 
 
 class History:

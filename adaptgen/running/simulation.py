@@ -16,9 +16,9 @@ from adaptgen.design.design import Design
 from adaptgen.errors import AdaptgenError, ModelError
 from adaptgen.model.declarations import Role, Scenario
 from adaptgen.model.model import Model
-from adaptgen.program.nodes import Status
+from adaptgen.program.nodes import REJECTED, Status
 from adaptgen.running.engines import start
-from adaptgen.running.results import Array, Divergence, History, Simulation, by_name, column_names
+from adaptgen.running.results import Array, Divergence, History, Simulation, Unlearned, by_name, column_names
 
 log = logging.getLogger("adaptgen")
 
@@ -61,9 +61,11 @@ class Simulator:
         self.loop: ClosedLoop = closed_loop(design, scenario)
         self.columns = column_names(self.loop.signals)
         self.samples = max(1, int((scenario.seconds / self.model.dt).round())) + 1
-        self.backend, self._run = start(design, self.loop.program, self.loop.settings, precision, backend)
+        self.backend, self._run, self._learned = start(
+            design, self.loop.program, self.loop.settings, precision, backend
+        )
         self.divergence: Divergence | None = None
-        self.not_learned, self._first_stall = 0, math.inf
+        self.unlearned = Unlearned()
         self._trouble = ""
 
     def run(self, progress: Progress | None = None, save: Callable[[Array], None] | None = None) -> Simulation:
@@ -82,11 +84,8 @@ class Simulator:
             if progress:
                 progress(done, self.samples)
         kept, signals = history.rows, self.loop.signals
-        if self.not_learned:
-            log.warning(
-                f"the step returned NOT_LEARNED at {self.not_learned:,} of {done:,} samples, first at "
-                f"t = {self._first_stall:g} s: a set was empty, a solver reached its cap, or a step would not be stable"
-            )
+        for warning in self.unlearned.warnings(done, "samples"):
+            log.warning(warning)
 
         def summary(row: Array) -> dict[str, Any]:
             return {name: values.tolist() for name, values in by_name(signals, row[1:]).items()} if done else {}
@@ -104,34 +103,35 @@ class Simulator:
             peak=summary(peak),
             rms=summary(np.sqrt(squares / max(done, 1))),
             divergence=self.divergence,
-            not_learned=self.not_learned,
+            not_learned=self.unlearned.counts.total(),
+            learned=self._learned,
         )
 
     def _chunks(self) -> Iterator[Array]:
         """Rows of time, signals and errors, up to the end of the run or its divergence."""
         loop, dt, delay = self.loop, self.model.dt, self.scenario.delay
-        random = np.random.RandomState(self.scenario.seed)
+        random, timing = np.random.RandomState(self.scenario.seed), np.random.RandomState([self.scenario.seed, 1])
+        jitter, shifts = self.scenario.jitter, np.zeros(2)
         record = np.zeros((loop.rows, len(self.columns) + len(loop.errors) + 2))
         applied = np.zeros((loop.rows + 1 + delay, max(1, len(self.model.symbols(Role.CONTROL)))))
         noise, plant, substeps = np.zeros((loop.rows, max(1, loop.noise.size))), loop.plant.copy(), np.ones(1)
         bound = np.array([min(1e150, max([_DIVERGED, *(1e6 * np.abs([*loop.plant, *loop.settings]))]))])
         for first in range(0, self.samples, loop.rows):
             count = min(loop.rows, self.samples - first)
-            ticks = np.arange(first, first + count, dtype=float)
-            times = ticks / float(1 / dt) if (1 / dt).is_Integer else ticks * float(dt)
+            shifts = np.concatenate([shifts[-2:], timing.uniform(-jitter, jitter, count)])
+            ticks = np.arange(first - 1, first + count + 1) + shifts
+            around = ticks / float(1 / dt) if (1 / dt).is_Integer else ticks * float(dt)
+            times = around[1:-1]
             if loop.noise.size:
                 noise[:count] = loop.noise * random.standard_normal((count, loop.noise.size))
-            self._run(count, bound, times, loop.settings, noise, plant, substeps, applied, record)
+            self._run(count, bound, around, loop.settings, noise, plant, substeps, applied, record)
             applied[: 1 + delay] = applied[count : count + 1 + delay]
             rows, status, error = record[:count, :-2], record[:count, -2], record[:count, -1]
             good = count
-            stalled = status == Status.NOT_LEARNED
-            rejected = (status != 0) & ~stalled
+            rejected = np.isin(status, REJECTED)
             if rejected.any() or not np.abs(rows).max() <= bound:
                 good = int(np.argmax(rejected | ~(np.abs(rows) <= bound).all(axis=1)))
-            if stalled[:good].any():
-                self._first_stall = min(self._first_stall, times[stalled.argmax()])
-                self.not_learned += int(stalled[:good].sum())
+            self.unlearned.add(times[:good], status[:good])
             if not self._trouble:
                 self._trouble = _integration_trouble(times[:good], error[:good], loop.switched)
             if good:

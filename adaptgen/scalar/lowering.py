@@ -5,8 +5,8 @@ elementwise expression, sums of like terms become products of arrays, and the re
 """
 
 from collections import defaultdict
-from collections.abc import Hashable, Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Hashable, Iterable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager
 from functools import reduce
 from itertools import pairwise
 
@@ -28,6 +28,7 @@ from adaptgen.program.nodes import (
     extent,
     is_operation,
     multiply,
+    select,
     signed,
 )
 from adaptgen.program.operations import BY_SYMPY_CLASS, OPERATIONS
@@ -48,7 +49,7 @@ class Lowering:
         self._builds: dict[sp.Basic, int] = {}
         self._build_numbers: dict[Hashable, int] = {}
         self._constants: dict[Hashable, View] = {}
-        self._name = ""
+        self._name, self._term_by_term = "", False
 
     def bind(self, symbols: Cells, view: View) -> None:
         """From here on, the symbols stand for the elements of this variable."""
@@ -59,8 +60,14 @@ class Lowering:
     @contextmanager
     def at(self, symbols: Cells, view: View) -> Iterator[None]:
         """Binds the symbols for the length of a block."""
-        earlier = {symbol: self._elements[symbol] for symbol in symbols.flat if symbol in self._elements}
-        self.bind(symbols, view)
+        with self.keeping([symbols]):
+            self.bind(symbols, view)
+            yield
+
+    @contextmanager
+    def keeping(self, arrays: Iterable[Cells]) -> Iterator[None]:
+        """Afterwards these symbols stand for what they did before."""
+        earlier = {s: self._elements[s] for symbols in arrays for s in symbols.flat if s in self._elements}
         yield
         self._elements |= earlier
         self._builds.clear()
@@ -70,19 +77,24 @@ class Lowering:
         if not view.bank:
             with self.at(symbols, view):
                 return self.lower(name, values)
-        weight = Variable(name, (), Scope.LOCAL).view
+        return self.spread(values.flat[0], {symbols.flat[0]: view})
 
-        def spread(node: Expr) -> Expr:
-            args = tuple(map(spread, node.args))
-            return (
-                view
-                if node == weight
-                else Apply("select", *args)
-                if is_operation(node, "where")
-                else node.with_args(args)
-            )
+    def spread(self, value: sp.Basic, parts: Mapping[sp.Symbol, Expr]) -> Expr:
+        """A scalar expression with each of these symbols at a value that may be an array. It writes no statement."""
+        marks = {symbol: Variable("mark", (), Scope.LOCAL).view for symbol in parts}
+        given: dict[Expr, Expr] = {marks[symbol]: part for symbol, part in parts.items()}
 
-        return spread(self.mapped(name, cells_of(values.flat[0]), cells_of(symbols.flat[0]), weight))
+        def placed(node: Expr) -> Expr:
+            args = tuple(map(placed, node.args))
+            return given.get(node) or (select(*args) if is_operation(node, "where") else node.with_args(args))
+
+        with ExitStack() as stack:
+            for symbol, mark in marks.items():
+                stack.enter_context(self.at(cells_of(symbol), mark))
+            self._term_by_term = True
+            lowered = self.lower("", cells_of(value))
+            self._term_by_term = False
+        return placed(lowered)
 
     def define(self, name: str, symbols: Cells, values: Cells) -> View:
         """Computes values into a local, for which the symbols then stand."""
@@ -225,7 +237,7 @@ class Lowering:
         rest: _Group = [[] for _ in range(cells.size)]
         terms = ([term for term in sp.Add.make_args(cell) if term != 0] for cell in cells.flat)
         for group in self._grouped(terms):
-            if part := self._like_terms(group, cells.shape):
+            if part := not self._term_by_term and self._like_terms(group, cells.shape):
                 parts.append(part)
             else:
                 for left, own in zip(rest, group, strict=True):

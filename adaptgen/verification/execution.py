@@ -78,7 +78,7 @@ class ContinuousLaw:
     rates: dict[sp.Symbol, sp.Expr]
     """Of estimates, of internal states and of the generic weights of banks."""
     results: dict[sp.Symbol, sp.Expr]
-    """Controls and outputs, and each learned function in terms of sums over its bank."""
+    """Controls and outputs."""
     weights: dict[Variable, Cells]
     sums: BankSums
     jumps: dict[sp.Symbol, sp.Expr]
@@ -86,12 +86,12 @@ class ContinuousLaw:
     balances: dict[sp.Symbol, sp.Expr]
     """For each rate that a solver gives only implicitly, as a symbol, an expression that is zero."""
     given: dict[sp.Symbol, list[sp.Expr]]
-    """What the step computes for each local that has a symbol of its own."""
+    """What the step computes for each local that has a symbol of its own, such as a learned function's value."""
 
 
 def read_law(subject: Subject) -> ContinuousLaw:
     machine = _Machine(subject)
-    named = [field for field in subject.step.fields if field.scope is not Scope.LEARNING or field in subject.symbols]
+    named = [field for field in subject.step.fields if field in subject.symbols]
     before = {field: machine.value_of(field) for field in named}
     machine.run(subject.step.functions[0].body)
     rates, results, jumps = {}, {}, {}
@@ -104,7 +104,11 @@ def read_law(subject: Subject) -> ContinuousLaw:
         elif field.scope is Scope.OUTPUT:
             for symbol, value in zip(subject.symbols[field].flat, machine.values[field].flat, strict=True):
                 results[symbol] = machine.written_out(machine.expand.start(value))
-    weights = {field: before[field][..., 0] for field in named if field.bank}
+    for variable, symbols in subject.pushes.items():
+        for symbol, push in zip(symbols.flat, machine.values[variable].flat, strict=True):
+            start, slope = map(machine.written_out, machine.expand(push))
+            rates[symbol] = slope + start / SAMPLE_TIME
+    weights = {field: before[field][..., 0] for field in named if field.bank and not field.bank.filled}
     balances = {rate: machine.written_out(balance) for rate, balance in machine.balances.items()}
     return ContinuousLaw(rates, results, weights, machine.sums, jumps, balances, machine.computed)
 
@@ -151,7 +155,7 @@ class _Machine:
         self.solved: dict[sp.Symbol, sp.Expr] = {}
         self.balances: dict[sp.Symbol, sp.Expr] = {}
         self._unknowns = count()
-        for variable in filter(lambda field: field.bank, subject.step.fields):
+        for variable in filter(lambda field: field.bank and not field.bank.filled, subject.step.fields):
             self.values[variable] = self._arbitrary(variable.name, variable)
 
     def value_of(self, variable: Variable) -> Cells:
@@ -172,9 +176,8 @@ class _Machine:
                 case Assign(target) if target.variable.scope is Scope.LEARNING and target.variable not in self.values:
                     pass  # a solver's own memory
                 case Assign(target, value) if target.variable in self.given:
-                    self.computed[self.values[target.variable].item()].append(
-                        self.expand.start(self._evaluate(value).item())
-                    )
+                    for symbol, cell in np.broadcast(self.values[target.variable], self._evaluate(value)):
+                        self.computed[symbol].append(self.expand.start(cell))
                 case Assign():
                     self._assign(statement)
                 case For(counter, int(repeats), body, backwards=False):

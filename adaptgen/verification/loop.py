@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 
+import numpy as np
 import sympy as sp
 
 from adaptgen.algebra.calculus import total_derivative
@@ -18,15 +19,16 @@ Values = Mapping[sp.Symbol, sp.Expr]
 class Loop:
     """Equations are kept as `bindings`, which `form` applies, so that sympy never cancels terms unseen."""
 
-    def __init__(self, subject: Subject, law: ContinuousLaw, errors: Values) -> None:
+    def __init__(self, subject: Subject, law: ContinuousLaw, errors: Values, moves_internals: bool = False) -> None:
         self.subject, self.law = subject, law
         self.internals, self.estimates = (
-            [symbol for field in subject.step.scope(scope) for symbol in subject.symbols[field].flat]
+            [symbol for field in subject.step.scope(scope) for symbol in np.ravel(subject.symbols.get(field, []))]
             for scope in (Scope.INTERNAL, Scope.ESTIMATE)
         )
         self.constants = {*subject.unknowns, *subject.tunables}
         self.constant_ranges = {symbol: ends for symbol, ends in subject.ranges.items() if symbol in self.constants}
-        self.coordinates = error_coordinates(dict(errors), list(subject.plant), self.internals)
+        states = (self.internals, list(subject.plant)) if moves_internals else (list(subject.plant), self.internals)
+        self.coordinates = error_coordinates(dict(errors), *states)
         self.errors = self.coordinates.errors
         self.at_rest = dict.fromkeys(self.errors, sp.S.Zero)
         self.held_inputs: list[sp.Symbol] = []
@@ -39,13 +41,6 @@ class Loop:
         self.bindings = {symbol: value for symbol, value in law.results.items() if symbol not in learned}
         self.bindings |= self.coordinates.replaced
         self.bindings |= {error: value for error, value in errors.items() if error not in self.errors}
-        self.sum_for: dict[sp.Symbol, tuple[sp.Expr, sp.Expr]] = {}
-        """For each learned function, the summand and the scale that the step computes it from."""
-        summands = {symbol: summand for summand, symbol in law.sums.symbols.items()}
-        for function in learned.intersection(law.results):
-            scale, total = law.results[function].as_independent(*summands, as_Add=False)
-            if total in summands:
-                self.bindings[total], self.sum_for[function] = function / scale, (summands[total], scale)
         self.bindings |= {rate: law.rates[of] for rate, of in subject.open_rates.items() if of in law.rates}
 
     def form(self, expression: sp.Expr, *values: Values, drop_rounding: bool = False) -> Form:

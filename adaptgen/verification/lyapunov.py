@@ -13,6 +13,7 @@ from adaptgen.algebra.symbols import TIME, Auxiliary
 from adaptgen.algebra.text import text
 from adaptgen.claims import LyapunovArgument
 from adaptgen.verification.definiteness import Proof, counterexample, listed, prove_definite, with_true_functions
+from adaptgen.verification.functions import displacement_claim, function_claims, jump_claims, without_stability
 from adaptgen.verification.loop import Loop, Values
 from adaptgen.verification.matching import Match, completions, match, no_values_decrease
 from adaptgen.verification.sampling import Samples, named
@@ -43,10 +44,10 @@ class LyapunovCheck:
         self.initial = {
             symbol: sp.Rational(repr(value))
             for learned in self.learned
-            if learned.variable.value is not None and not learned.variable.bank
+            if learned.variable.value is not None and not learned.method
             for symbol, value in zip(learned.symbols.flat, np.ravel(learned.variable.value).tolist(), strict=True)
         }
-        self.function = loop.coordinates.rewrite(argument.function)
+        self.function = self.chord = loop.coordinates.rewrite(argument.function)
         self.rate = loop.rate(self.function)
         self.match = Match(self.declared, [s for s in self.estimates if s not in self.declared], None)
         self.ideal = self.initial | self.declared
@@ -61,12 +62,13 @@ class LyapunovCheck:
     def claims(self) -> list[Claim]:
         loop, groups = self.loop, self.argument.storage
         decrease = attempt("decrease", self._decrease)
+        cancellation = attempt("cancellation", lambda: cancellation_claim(loop, groups, self.rate, self.ideal))
         return [
             attempt("positive_definite", self._positive),
             attempt("gain", lambda: gain_claim(loop, groups)),
             attempt("matching", lambda: self._matching(decrease)),
-            attempt("cancellation", lambda: cancellation_claim(loop, groups, self.rate, self.ideal)),
-            decrease,
+            without_stability(cancellation, self.learned),
+            without_stability(decrease, self.learned),
             *self._assumptions(),
         ]
 
@@ -91,7 +93,7 @@ class LyapunovCheck:
         label = f"{label} = {text(function)}"
         statement = f"{label} is positive wherever the error is not zero"
         if self._is_general(proof):
-            return Claim(name, Verdict.PROVED, statement + _at(proof.fixed))
+            return Claim(name, Verdict.PROVED, statement + at_values(proof.fixed))
         expression = with_true_functions(loop, proof.expression)
         samples = Samples(loop, [expression])
         if point := counterexample(samples, expression, zero_fails=True):
@@ -99,7 +101,10 @@ class LyapunovCheck:
         frozen = proof.expression.xreplace({TIME: Auxiliary("some time", nonnegative=True)})
         if not proof.definite and frozen != proof.expression and prove_definite(loop, frozen).definite:
             return Claim(name, Verdict.UNDECIDED, f"{label} may fade with time, and then it does not bound the error")
-        return _sampled(name, statement, proof, samples, expression)
+        return sampled(name, statement, proof, samples, expression)
+
+    def _prove(self, ideal: Values) -> Proof:
+        return prove_definite(self.loop, -self.rate, ideal)
 
     def _best_proof(self) -> Proof:
         """Finds ideal values, and the strongest proof that dQ/dt is negative with them."""
@@ -107,13 +112,13 @@ class LyapunovCheck:
         self.match = match(loop, self.estimates, self.declared)
         if self.match.leftover != 0:
             # A bank must name its function, and can learn h / b as well as h when the gain absorbs b.
-            banks = (zip(e.symbols.flat, e.factors.flat, strict=True) for e in self.learned if e.variable.bank)
+            banks = (zip(e.symbols.flat, e.factors.flat, strict=True) for e in self.learned if e.method)
             scaled = self.declared | {s: self.declared[s] / factor for bank in banks for s, factor in bank}
             if scaled != self.declared and (other := match(loop, self.estimates, scaled)).leftover == 0:
                 self.match, self.declared = other, scaled
         best = None
-        for ideal in completions(loop, self.function, self.match, self.initial):
-            proof = prove_definite(loop, -self.rate, ideal)
+        for ideal in completions(loop, self.chord, self.match, self.initial):
+            proof = self._prove(ideal)
             if best is None or self._rank(proof) > self._rank(best):
                 best, self.ideal = proof, ideal
             if self._is_general(best):
@@ -131,7 +136,7 @@ class LyapunovCheck:
     def _decrease(self) -> Claim:
         loop, name = self.loop, "decrease"
         self.proofs.append(proof := self._best_proof())
-        rate, where = f"dV/dt = {text(-proof.expression)}", _at({**self.pinned, **proof.fixed})
+        rate, where = f"dV/dt = {text(-proof.expression)}", at_values({**self.pinned, **proof.fixed})
         statement = f"{rate} is negative wherever the error is not zero"
         if self._is_general(proof):
             return Claim(name, Verdict.PROVED, statement + where)
@@ -145,7 +150,7 @@ class LyapunovCheck:
             detail = f"{rate} is never positive{where}, so V stays bounded, but it is zero for some errors that are not"
             return Claim(name, Verdict.UNDECIDED, detail)
         if point is None:
-            return _sampled(name, statement, proof, samples, expression)
+            return sampled(name, statement, proof, samples, expression)
         # A failure with one choice of ideal values refutes the design only if there was no other to make.
         if self.is_unique:
             return Claim(name, Verdict.REFUTED, f"{rate} is not negative, even with ideal estimates", named(point))
@@ -157,7 +162,7 @@ class LyapunovCheck:
 
     def _matching(self, decrease: Claim) -> Claim:
         loop, name, leftover = self.loop, "matching", self.match.leftover
-        values = listed({symbol: self.ideal[symbol] for symbol in self.estimates}) + _at(self.pinned)
+        values = listed({symbol: self.ideal[symbol] for symbol in self.estimates}) + at_values(self.pinned)
         if leftover == 0:
             return Claim(name, Verdict.PROVED, f"an error that is zero stays zero with the ideal values {values}")
         unsolved = Claim(name, Verdict.UNDECIDED, f"the matching conditions are not solved; other claims use {values}")
@@ -170,7 +175,7 @@ class LyapunovCheck:
             return unsolved
         subject = "the declared ideal values do not" if all_declared else "no ideal values"
         detail = f"{subject} keep an error of zero at zero: its rate is left with {text(leftover)}"
-        banks = {s: self.declared[s] for each in self.learned if each.variable.bank for s in each.symbols.flat}
+        banks = {s: self.declared[s] for each in self.learned if each.method for s in each.symbols.flat}
         if len(banks) < len(self.declared) and (better := match(loop, self.estimates, banks)).leftover == 0:
             solved = {symbol: value for symbol, value in better.ideal.items() if symbol not in banks}
             detail += f"; these would match: {listed(solved)}" * bool(solved)
@@ -179,11 +184,11 @@ class LyapunovCheck:
         return Claim(name, Verdict.REFUTED, detail, named(point)) if point else unsolved
 
     def _assumptions(self) -> Iterator[Claim]:
-        if banks := [learned.name for learned in self.learned if learned.variable.bank] + [
-            *self.loop.subject.written_out
-        ]:
-            detail = f"some weights make {', '.join(banks)} exactly ideal; what the features miss acts as a disturbance"
-            yield Claim("approximation", Verdict.ASSUMED, detail)
+        yield from function_claims(self.learned, list(self.loop.subject.written_out))
+        if displaced := [learned for learned in self.learned if learned.home is not None]:
+            rate = self.rate if self.function is self.chord else None
+            yield attempt("displacement", lambda: displacement_claim(self.loop, displaced, rate, self.ideal))
+        yield from jump_claims(self.loop, self.argument.function)
         if held := self.loop.held_inputs:
             detail = f"{', '.join(map(str, held[:6]))} in Q is constant; if not, declare derivatives= and use them"
             yield Claim("constant_inputs", Verdict.ASSUMED, detail)
@@ -209,11 +214,11 @@ class LyapunovCheck:
         return self._is_general(proof), proof.strength
 
 
-def _at(values: Values) -> str:
+def at_values(values: Values) -> str:
     return f", at {listed(values)}" if values else ""
 
 
-def _sampled(name: str, statement: str, proof: Proof, samples: Samples, expression: sp.Expr) -> Claim:
+def sampled(name: str, statement: str, proof: Proof, samples: Samples, expression: sp.Expr) -> Claim:
     if proof.definite:
         return Claim(
             name, Verdict.SAMPLED, f"{statement}, at {listed(proof.fixed)}; declare signs or ranges to prove more"

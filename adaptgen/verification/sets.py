@@ -91,7 +91,7 @@ def _holds_ideal(loop: Loop, group: Storage, place: str, rows: list[sp.Expr], id
     where = "the set" if place == "set" else "the potential's domain"
     statement = f"the ideal values lie in {where}"
     statement += ", so keeping to it cannot raise V" * (place == "set" and not group.has_barrier)
-    weights = [symbol for each in group.estimates if each.variable.bank for symbol in each.symbols.flat]
+    weights = [symbol for each in group.estimates if each.method for symbol in each.symbols.flat]
     own = [row.xreplace(subject.tunables) for row in rows if not row.has(*weights)]
     values = {row: row.xreplace(ideal).xreplace(subject.tunables) for row in own}
     unproved = {

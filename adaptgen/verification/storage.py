@@ -6,11 +6,11 @@ import sympy as sp
 from adaptgen.algebra.convexity import gradient_of, jacobian_of
 from adaptgen.algebra.exact import Cells, cells_of, map_cells, symbols_in
 from adaptgen.algebra.matrices import compact, exact_matrix, inverse, lowest_direction
-from adaptgen.algebra.normal_form import Form
+from adaptgen.algebra.normal_form import Form, normal_form
 from adaptgen.algebra.signs import sign_of
 from adaptgen.algebra.symbols import Auxiliary
 from adaptgen.algebra.text import text
-from adaptgen.claims import Storage
+from adaptgen.claims import Learned, Method, Storage
 from adaptgen.verification.definiteness import listed
 from adaptgen.verification.loop import Loop, Values
 from adaptgen.verification.sampling import Samples, named
@@ -49,8 +49,7 @@ def gain_claim(loop: Loop, groups: list[Storage]) -> Claim:
 def descent_claim(loop: Loop, group: Storage) -> Claim:
     """Without a Lyapunov function: do the rates in the step's program balance the gradient of what is declared?"""
     anywhere = {symbol: Auxiliary(f"any {symbol.name}", real=True) for symbol in group.symbols}
-    ideal_sums: dict[sp.Symbol, sp.Expr] = {}
-    residual = _form(loop, [group], _storage_rate(loop, group, anywhere, ideal_sums), ideal_sums)
+    residual = _form(loop, [group], _storage_rate(loop, group, anywhere | _best_functions(loop, [group])))
     if residual.is_zero:
         plain = all(term.name != "regularizer" and not term.weight.has(*group.symbols) for term in group.terms)
         alone = plain and not (
@@ -69,12 +68,12 @@ def descent_claim(loop: Loop, group: Storage) -> Claim:
 
 def cancellation_claim(loop: Loop, groups: list[Storage], rate: sp.Expr, ideal: Values) -> Claim:
     """dV/dt, with the rates that the step's program gives the estimates, against dQ/dt at the ideal values."""
-    ideal_sums: dict[sp.Symbol, sp.Expr] = {}
-    storage_rate = sp.Add(*(_storage_rate(loop, group, ideal, ideal_sums) for group in groups))
+    ideal = {**ideal, **_best_functions(loop, groups)}
+    storage_rate = sp.Add(*(_storage_rate(loop, group, ideal) for group in groups))
     cross_terms = groups[0].pace * (rate - loop.form(rate, ideal).expression())
-    residual = _form(loop, groups, cross_terms + storage_rate, ideal_sums)
+    residual = _form(loop, groups, cross_terms + storage_rate)
     if residual.is_zero:
-        banks = any(learned.variable.bank for group in groups for learned in group.estimates)
+        banks = any(learned.method is Method.BANK for group in groups for learned in group.estimates)
         detail = "the update law cancels the cross terms exactly" + ", for any number of features" * banks
         others = any(group.terms or group.leak or group.rows or group.deadzone for group in groups)
         detail += ", so dV/dt is dQ/dt with ideal estimates" + ", but for the terms that other claims cover" * others
@@ -90,8 +89,9 @@ def cancellation_claim(loop: Loop, groups: list[Storage], rate: sp.Expr, ideal: 
     return Claim("cancellation", Verdict.SAMPLED, detail)
 
 
-def _form(loop: Loop, groups: list[Storage], expression: sp.Expr, values: Values) -> Form:
+def _form(loop: Loop, groups: list[Storage], expression: sp.Expr) -> Form:
     """A memory has a residual for each estimate. If all cancels whatever those are, none need be multiplied out."""
+    values = _bank_values(loop)
     sums = (
         term.value.as_coeff_Mul()[1].as_base_exp()[0] for group in groups if group.processed for term in group.terms
     )
@@ -106,40 +106,58 @@ def _factors(group: Storage) -> list[sp.Expr]:
     return [factor for learned in group.estimates for factor in learned.factors.flat]
 
 
-def _storage_rate(loop: Loop, group: Storage, ideal: Values, ideal_sums: dict[sp.Symbol, sp.Expr]) -> sp.Expr:
+def _bank_values(loop: Loop) -> Values:
+    """Each bank's value as sums over its features, if the step computes it in one way throughout."""
+    symbols = (symbol for field in loop.law.weights for symbol in loop.subject.symbols[field].flat)
+    ways = {symbol: loop.law.given[symbol] for symbol in symbols}
+    return {s: last for s, (*others, last) in ways.items() if all(normal_form(way - last).is_zero for way in others)}
+
+
+def _best_weights(loop: Loop, learned: Learned) -> tuple[Cells, Cells]:
+    weights = loop.law.weights[learned.variable].ravel()
+    return weights, loop.law.sums.generic(f"ideal {learned.variable.name}", weights.shape).ravel()
+
+
+def _best_functions(loop: Loop, groups: list[Storage]) -> dict[sp.Symbol, sp.Expr]:
+    """The banks at their ideal weights, which by assumption give the ideal functions."""
+    best, sums = dict[sp.Symbol, sp.Expr](), loop.law.sums
+    for learned in (each for group in groups for each in group.estimates if each.method is Method.BANK):
+        ideal = dict(zip(*_best_weights(loop, learned), strict=True))
+        totals = {total: sums.total(summand.xreplace(ideal)) for summand, total in list(sums.symbols.items())}
+        best |= {symbol: loop.law.given[symbol][-1].xreplace(totals) for symbol in learned.symbols.flat}
+    return best
+
+
+def _storage_rate(loop: Loop, group: Storage, ideal: Values) -> sp.Expr:
     """θ̃ᵀ·diag(factors)·(metric·dθ̂/dt + the declared forces), summed over the features where θ̂ is a bank's weights.
 
-    The first part is the rate of the storage. The signs of the forces are the business of other claims.
+    The first part is the rate of the storage. The signs of the forces are the business of other claims. For a kernel
+    or tangent features, ⟨weights' error, Φᵀ·push⟩ is the function's error times the push.
     """
-    law = loop.law
     moving: list[sp.Expr] = []
     targets: list[sp.Expr] = []
+    owners: list[int] = []  # the element of the group whose gain, factor and potential each takes
+    leaks: list[bool] = []
+    position = {symbol: i for i, symbol in enumerate(group.symbols)}
     for learned in group.estimates:
-        if learned.variable.bank:
-            weights = law.weights[learned.variable].ravel()
-            best = law.sums.generic(f"ideal {learned.variable.name}", weights.shape).ravel()
-            moving += list(weights)
-            targets += list(best)
-            # By assumption, the ideal weights give the ideal function.
-            for function in filter(loop.sum_for.__contains__, learned.symbols.flat):
-                summand, scale = loop.sum_for[function]
-                total = law.sums.total(summand.xreplace(dict(zip(weights, best, strict=True))))
-                ideal_sums[total] = ideal[function] / scale
-        else:
-            moving += list(learned.symbols.flat)
-            targets += [ideal[symbol] for symbol in learned.symbols.flat]
-    points = cells_of(moving)
-    pushes = _pushes(loop, group, points)
+        symbols = list(learned.symbols.flat)
+        is_bank = learned.method is Method.BANK
+        own, best = _best_weights(loop, learned) if is_bank else (symbols, [ideal[symbol] for symbol in symbols])
+        moving, targets = [*moving, *own], [*targets, *best]
+        owners += [position[symbols[0]]] * len(own) if learned.is_coupled else [position[s] for s in symbols]
+        leaks += [is_bank or not learned.method] * len(own)
+    points, factors = cells_of(moving), cells_of(_factors(group))
+    pushes = _pushes(loop, group, points, owners)
     if group.leak:
-        pushes = pushes + group.pace * group.leak.strength * (points - group.leak.center)
-    terms = list(cells_of(_factors(group)) * (points - cells_of(targets)) * pushes)
+        pushes = pushes + np.where(leaks, group.pace * group.leak.strength * (points - group.leak.center[owners]), 0)
+    terms = list(factors[owners] * (points - cells_of(targets)) * pushes)
     misses = cells_of([symbol - ideal[symbol] for symbol in group.symbols])
-    terms += list(cells_of(_factors(group)) * misses * _forces(group))
-    per_feature = law.sums.per_feature
-    return sp.Add(*(term if per_feature.isdisjoint(symbols_in(term)) else law.sums.total(term) for term in terms))
+    terms += list(factors * misses * _forces(group))
+    sums = loop.law.sums
+    return sp.Add(*(term if sums.per_feature.isdisjoint(symbols_in(term)) else sums.total(term) for term in terms))
 
 
-def _pushes(loop: Loop, group: Storage, points: Cells) -> Cells:
+def _pushes(loop: Loop, group: Storage, points: Cells, owners: list[int]) -> Cells:
     """metric·dθ̂/dt, or with inertia mass·acceleration + damping·velocity."""
     rates = cells_of([loop.law.rates[point] for point in points])
     if group.momentum:
@@ -147,9 +165,11 @@ def _pushes(loop: Loop, group: Storage, points: Cells) -> Cells:
         pushes = _times(momentum.mass, (rates - momentum.velocity) / momentum.dt) + _times(momentum.damping, rates)
     else:
         metric = group.metric if group.slope is None else compact(jacobian_of(group.slope, group.symbols))
-        at_points = dict(zip(group.symbols, points, strict=True))
-        moved = rates if metric is None else _times(map_cells(lambda entry: entry.xreplace(at_points), metric), rates)
-        pushes = _times(inverse(group.gain), moved)
+        if metric is not None and metric.ndim == 1:
+            own = ({group.symbols[i]: point} for i, point in zip(owners, points, strict=True))
+            metric = cells_of([entry.xreplace(at) for entry, at in zip(metric[owners], own, strict=True)])
+        moved = rates if metric is None else _times(metric, rates)
+        pushes = _times(inverse(group.gain[owners] if group.gain.ndim == 1 else group.gain), moved)
     # Taking away zero changes nothing, and removes the rates that a solver gives only implicitly.
     return pushes - cells_of([loop.law.balances.get(rate, sp.S.Zero) for rate in rates])
 

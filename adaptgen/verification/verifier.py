@@ -11,8 +11,10 @@ from adaptgen.algebra.normal_form import TooLargeError
 from adaptgen.algebra.text import text
 from adaptgen.claims import Storage, Subject
 from adaptgen.program.cleanup import for_precision
+from adaptgen.verification.contraction import ContractionCheck
 from adaptgen.verification.definiteness import listed
 from adaptgen.verification.execution import read_law
+from adaptgen.verification.functions import training_claims
 from adaptgen.verification.loop import Loop, Values
 from adaptgen.verification.lyapunov import LyapunovCheck, attempt
 from adaptgen.verification.sets import set_claims
@@ -33,7 +35,8 @@ def verify_subject(subject: Subject) -> Verification:
     ideal: dict[sp.Symbol, sp.Expr] = {}
     owned: list[tuple[Storage, Claim]] = []
     for argument in subject.arguments:
-        check = LyapunovCheck(Loop(subject, law, argument.errors), argument)
+        loop = Loop(subject, law, argument.errors, argument.moves_internals)
+        check = (ContractionCheck if argument.metric else LyapunovCheck)(loop, argument)
         owned += [(argument.storage[0], claim) for claim in check.claims()]
         for group in argument.storage:
             owned += [
@@ -75,6 +78,7 @@ def _slots(loop: Loop, group: Storage, function: sp.Expr | None, ideal: Values, 
 def _descent(loop: Loop, group: Storage) -> Iterator[Claim]:
     yield attempt("gain", lambda: gain_claim(loop, [group]))
     yield attempt("descent", lambda: descent_claim(loop, group))
+    yield from training_claims(group.estimates)
     yield from _slots(loop, group, None, {}, False)
     # What the plant's rates depend on, through controls, learned functions and the controller's own states.
     reached, pending = set(), symbols_in(*loop.subject.plant.values())
