@@ -21,6 +21,7 @@ lint: .venv/installed-lint
 
 bench: .venv/installed-bench
 	$(BIN)/python benchmarks/fourier_step.py
+	$(BIN)/python benchmarks/unknown_dynamics.py
 	$(BIN)/python benchmarks/barrier_step.py
 	$(BIN)/python benchmarks/laws.py
 	$(BIN)/python benchmarks/least_squares.py

@@ -6,19 +6,14 @@ The features' scale is folded into `rate`. Each function returns runners that st
 through all the samples and return the controls. Peers do not check their inputs; adaptgen's step does.
 """
 
-from collections.abc import Callable
 from dataclasses import dataclass
 
 import casadi
 import jax
 import numba
 import numpy as np
-from harness import compile_library
+from peers import Runners, compiled_runners
 from scipy.linalg import get_blas_funcs
-
-jax.config.update("jax_enable_x64", True)
-
-Runners = dict[str, Callable[[], np.ndarray]]
 
 
 @dataclass(frozen=True)
@@ -115,70 +110,22 @@ def numba_runners(p: Problem) -> Runners:
     return {"by feature": lambda: by_feature(rows, p.b, p.samples), "by row": lambda: by_row(p.w, p.b, p.samples)}
 
 
-_CASADI_DRIVER = """
-#include <string.h>
-int peer_step(const {real} **arg, {real} **res, long long *iw, {real} *w, int mem);
-static {real} weights[2][{size}], work[{work} + 1];
-static long long integers[{integers} + 1];
-void run(int steps, const {real} *samples, {real} *controls)
-{{
-    const {real} *arg[{args}];
-    {real} *res[{results}];
-    memset(weights, 0, sizeof weights);
-    for (int k = 0; k < steps; ++k) {{
-        arg[0] = samples + k * {n}, arg[1] = weights[k & 1];
-        res[0] = controls + k * {n}, res[1] = weights[1 - (k & 1)];
-        peer_step(arg, res, integers, work, 0);
-    }}
-}}
-"""
-
-
 def casadi_runners(p: Problem) -> Runners:
-    """MX graphs. With -ffast-math, gcc vectorises the cosine through glibc's libmvec."""
     n, count = p.w.shape
-    real = "float" if p.w.dtype == np.float32 else "double"
-    runners = {}
-    for layout in ("K by n", "n by K"):
-        x, stored = casadi.MX.sym("x", n), casadi.MX.sym("weights", *((count, n) if layout == "K by n" else (n, count)))
-        w, b, increment = (
-            casadi.DM(p.w.astype(float)),
-            casadi.DM(p.b.astype(float)),
-            float(p.rate) * (x - float(p.goal)),
-        )
-        if layout == "K by n":
-            features = casadi.cos(w.T @ x + b)
-            weights = casadi.rank1(stored, 1, features, increment)
-            u = features.T @ weights
-        else:
-            features = casadi.cos((x.T @ w).T + b)
-            weights = casadi.rank1(stored, 1, increment, features)
-            u = weights @ features
-        function = casadi.Function("peer_step", [x, stored], [u, weights])
-        generator = casadi.CodeGenerator("step", {"casadi_real": real})
-        generator.add(function)
-        # tgmath makes cos() the float function for float arguments.
-        source = generator.dump().replace("<math.h>", "<tgmath.h>")
-        sizes = {
-            "work": function.sz_w(),
-            "integers": function.sz_iw(),
-            "args": function.sz_arg(),
-            "results": function.sz_res(),
-        }
-        driver = _CASADI_DRIVER.format(real=real, n=n, size=n * count, **sizes)
-        for flags in ((), ("-ffast-math",)):
-            library = compile_library({"step.c": source, "driver.c": driver}, *flags)
-            runners[", ".join([layout, *flags])] = c_runner(library, p.samples)
+    x, b, runners = casadi.MX.sym("x", n), casadi.MX.sym("b", count), {}
+    w, weights = casadi.MX.sym("w", count, n), casadi.MX.sym("weights", count, n)
+    push = float(p.rate) * (x - float(p.goal))
+    features = casadi.cos(w @ x + b)
+    learned = casadi.rank1(weights, 1, features, push)
+    ways = {"products": (learned.T @ features, learned)}
+    # CasADi's matrix product is a triple loop that gcc does not vectorise, unlike its sums and dot products.
+    features = casadi.cos(sum((row * x[i] for i, row in enumerate(casadi.horzsplit(w))), b))
+    rows = [row + features * push[i] for i, row in enumerate(casadi.horzsplit(weights))]
+    ways["by row"] = (casadi.vertcat(*(casadi.dot(row, features) for row in rows)), casadi.horzcat(*rows))
+    for name, results in ways.items():
+        function = casadi.Function("peer_step", [x, weights, w, b], list(results))
+        runners |= compiled_runners(name, function, p.samples, np.zeros(p.w.size, p.w.dtype), [p.w.T, p.b])
     return runners
-
-
-def c_runner(library: object, samples: np.ndarray) -> Callable[[], np.ndarray]:
-    def run() -> np.ndarray:
-        controls = np.empty_like(samples)
-        library.run(len(samples), samples.ctypes, controls.ctypes)
-        return controls
-
-    return run
 
 
 PEERS = {"numpy": numpy_runners, "JAX": jax_runners, "numba": numba_runners, "CasADi C": casadi_runners}

@@ -6,8 +6,6 @@ Every contender's controls are first checked against a plain float64 evaluation 
 """
 
 import argparse
-import runpy
-import tempfile
 
 import harness
 
@@ -15,28 +13,10 @@ harness.use_one_thread()
 
 import numpy as np  # noqa: E402
 from bank_model import DT, GAIN, GOAL, LENGTH_SCALE, bank_model  # noqa: E402
-from fourier_peers import PEERS, Problem, Runners, c_runner, numpy_runners  # noqa: E402
+from fourier_peers import PEERS, Problem, numpy_runners  # noqa: E402
+from peers import TOLERANCE, compare, generated, stepped  # noqa: E402
 
 import adaptgen as ag  # noqa: E402
-
-TOLERANCE = {"float64": 1e-10, "float32": 2e-3}  # relative to the largest control
-
-DRIVER = """
-#include <string.h>
-#include "bank.h"
-static bank_instance controller;
-void run(int steps, const {real} *samples, {real} *controls)
-{{
-    bank_inputs in;
-    bank_outputs out;
-    bank_init(&controller);
-    for (int k = 0; k < steps; ++k) {{
-        memcpy(in.x, samples + k * {n}, sizeof in.x);
-        bank_step(&controller, &in, &out);
-        memcpy(controls + k * {n}, out.u, sizeof out.u);
-    }}
-}}
-"""
 
 
 def problem(n: int, count: int, precision: str) -> Problem:
@@ -50,36 +30,12 @@ def problem(n: int, count: int, precision: str) -> Problem:
     return Problem(w, b, real(rate), real(GOAL), samples.astype(real))
 
 
-def generated_runners(model: ag.Model, p: Problem) -> tuple[Runners, Runners]:
-    precision = p.w.dtype.name
-    with tempfile.TemporaryDirectory() as folder:
-        sources = {path.name: path.read_text() for path in ag.generate(model, "c", folder, precision).files}
-        controller_class = runpy.run_path(str(ag.generate(model, "numpy", folder, precision).files[0]))["Bank"]
-    sources["driver.c"] = DRIVER.format(real="float" if precision == "float32" else "double", n=len(p.w))
-
-    def stepped() -> np.ndarray:
-        controller = controller_class()
-        return np.array([controller.step(x=x).u for x in p.samples])
-
-    return {"": c_runner(harness.compile_library(sources, "-std=c99"), p.samples)}, {"": stepped}
-
-
 def measure(n: int, count: int, precision: str, verbose: bool) -> dict[str, float]:
-    """Microseconds per step, for each contender's best variant."""
     p = problem(n, count, precision)
+    compiled, controller = generated(bank_model(n, count), p.samples, "u")
     contenders = {name: runners(p) for name, runners in PEERS.items()}
-    contenders["adaptgen C"], contenders["adaptgen numpy"] = generated_runners(bank_model(n, count), p)
-    runs = {(name, variant): run for name, runners in contenders.items() for variant, run in runners.items()}
-    expected = numpy_runners(problem(n, count, "float64"))["plain"]()
-    for key, run in runs.items():
-        controls = run()
-        error = np.abs(controls - expected).max() / np.abs(expected).max()
-        if controls.dtype != precision or not error < TOLERANCE[precision]:
-            raise SystemExit(f"{key} computes something else: {controls.dtype}, relative error {error:.2g}")
-    times = {key: 1e6 * seconds / len(p.samples) for key, seconds in harness.best_seconds(runs).items()}
-    for (name, variant), value in times.items() if verbose else ():
-        print(f"    {name} {variant}: {value:.2f}")
-    return {name: min(times[name, variant] for variant in runners) for name, runners in contenders.items()}
+    contenders |= {"adaptgen C": {"": compiled}, "adaptgen numpy": {"": lambda: stepped(controller(), p.samples, "u")}}
+    return compare(contenders, numpy_runners(problem(n, count, "float64"))["plain"](), precision, verbose)
 
 
 def main() -> None:

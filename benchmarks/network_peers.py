@@ -15,8 +15,7 @@ import casadi
 import jax
 import jax.numpy as jnp
 import numpy as np
-from fourier_peers import Runners
-from predictor_peers import compiled_runners, jit, scan_runner
+from peers import Runners, compiled_runners, jit, scan_runner
 from scipy.linalg import get_blas_funcs
 from scipy.special import expit
 

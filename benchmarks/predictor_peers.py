@@ -7,18 +7,15 @@ J = [[0, I], [-I, 0]] is never multiplied out. Runners start from alpha = 0 and 
 The table w is read three times, or twice with xh and J.T @ e stacked; blocks keep it in cache between the reads.
 """
 
-import ctypes
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 
 import casadi
 import jax
 import jax.numpy as jnp
-import numba
 import numpy as np
-from fourier_peers import Runners
-from harness import compile_library
+from peers import Runners, compiled_runners, jit, scan_runner
 
 
 @dataclass(frozen=True)
@@ -111,15 +108,6 @@ def jax_runners(p: Problem) -> Runners:
     }
 
 
-def scan_runner(step: Callable, start: object, inputs: object) -> Callable[[], np.ndarray]:
-    scan = jax.jit(lambda carry, xs: jax.lax.scan(step, carry, xs)[1])
-    on_device = jax.device_put((start, inputs))
-    return lambda: np.asarray(scan(*on_device))
-
-
-jit = numba.njit(fastmath=True, error_model="numpy")
-
-
 def numba_runners(p: Problem) -> Runners:
     n, count = p.w.shape  # constants to the compiler, as they are in generated C
     rate, hold, gain, zero = p.rate, p.hold, p.k, p.w.dtype.type(0)
@@ -198,74 +186,6 @@ def numba_runners(p: Problem) -> Runners:
         "by feature": runner(by_feature, p.w.T, p.b),
         "in blocks": runner(by_block, blocks, phases),
         "in blocks, with BLAS": runner(with_blas, blocks, phases),
-    }
-
-
-_DRIVER = """
-#include <string.h>
-typedef {real} real;
-int peer_step(const real **arg, real **res, long long *iw, real *w, int mem);
-static real state[2][{size} + 1], work[{work} + 1];
-static long long integers[{integers} + 1];
-void run(int steps, const real *x, real *output, const real *start, real **tables)
-{{
-    const real *arg[{args}];
-    real *res[{results}];
-    memcpy(state[0], start, {size} * sizeof(real));
-    for (int t = 0; t < steps; ++t, x += {n}, output += {n}) {{
-        {before}
-        arg[0] = x, arg[1] = state[t & 1];
-        for (int i = 0; i < {tables}; ++i) arg[2 + i] = tables[i];
-        res[0] = output, res[1] = state[~t & 1];
-        peer_step(arg, res, integers, work, 0);
-    }}
-}}
-"""
-
-
-def compiled_runners(
-    name: str,
-    function: casadi.Function,
-    samples: np.ndarray,
-    start: np.ndarray,
-    tables: Sequence[np.ndarray] = (),
-    before: str = "",
-) -> Runners:
-    """Runs peer_step(x, state, *tables) -> (output, state) from C, with and without -ffast-math.
-
-    Tables are passed by address, as a million literals are slow to compile. `before` is C that precedes each step.
-    """
-    real = "float" if samples.dtype == np.float32 else "double"
-    generator = casadi.CodeGenerator("step", {"casadi_real": real})
-    generator.add(function)
-    sources = {
-        # tgmath makes cos() and exp() the float functions for float arguments.
-        "step.c": generator.dump().replace("<math.h>", "<tgmath.h>"),
-        "driver.c": _DRIVER.format(
-            real=real,
-            n=samples.shape[1],
-            size=start.size,
-            tables=len(tables),
-            before=before,
-            work=function.sz_w(),
-            integers=function.sz_iw(),
-            args=function.sz_arg(),
-            results=function.sz_res(),
-        ),
-    }
-    by_column = [np.array(table, order="F") for table in tables]
-
-    def run(library: ctypes.CDLL) -> np.ndarray:
-        outputs = np.empty_like(samples)
-        addresses = (ctypes.c_void_p * len(by_column))(*(table.ctypes.data for table in by_column))
-        library.run(len(samples), samples.ctypes, outputs.ctypes, start.ctypes, addresses)
-        return outputs
-
-    # Otherwise -fPIC would keep gcc from inlining CasADi's helpers, such as the square in a loop.
-    inline = "-fno-semantic-interposition"
-    return {
-        ", ".join([name, *flags]): partial(run, compile_library(sources, inline, *flags))
-        for flags in ((), ("-ffast-math",))
     }
 
 
