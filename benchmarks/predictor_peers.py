@@ -130,7 +130,7 @@ def numba_runners(p: Problem) -> Runners:
 
     @jit
     def by_block(w, b, alpha, xh, turned, total):
-        psi, slope = np.empty(width, w.dtype), np.empty(width, w.dtype)
+        psi, slope = np.empty(width, b.dtype), np.empty(width, b.dtype)
         for block in range(len(w)):
             for k in range(width):
                 psi[k], slope[k] = b[block, k], zero
@@ -163,7 +163,10 @@ def numba_runners(p: Problem) -> Runners:
                 psi[k] *= alpha[block, k]
             total += w[block] @ psi
 
-    def runner(sweep: Callable, w: np.ndarray, b: np.ndarray) -> Callable[[], np.ndarray]:
+    def runner(sweep: Callable, w: np.ndarray, b: np.ndarray, unit: float = 1) -> Callable[[], np.ndarray]:
+        """`unit` is what the table is counted in. In turns it holds float32 numbers, and adaptgen stores it so too."""
+        unit = p.w.dtype.type(unit)
+
         @jit
         def run(w, b, start, samples):
             alpha, xh, outputs = np.zeros_like(b), start.copy(), np.empty_like(samples)
@@ -171,9 +174,9 @@ def numba_runners(p: Problem) -> Runners:
             for t in range(len(samples)):
                 for i in range(n):
                     turned[i], total[i] = -rate * sign[i] * (xh[order[i]] - samples[t, order[i]]), zero
-                sweep(w, b, alpha, xh, turned, total)
+                sweep(w, b, alpha, xh * unit, turned * unit, total)
                 for i in range(n):
-                    outputs[t, i] = sign[i] * total[order[i]]
+                    outputs[t, i] = sign[i] * unit * total[order[i]]
                     xh[i] += hold * (outputs[t, i] - gain * (xh[i] - samples[t, i]))
             return outputs
 
@@ -185,6 +188,7 @@ def numba_runners(p: Problem) -> Runners:
     return {
         "by feature": runner(by_feature, p.w.T, p.b),
         "in blocks": runner(by_block, blocks, phases),
+        "in blocks, float32 table": runner(by_block, (blocks / np.pi / 2).astype(np.float32), phases, 2 * np.pi),
         "in blocks, with BLAS": runner(with_blas, blocks, phases),
     }
 

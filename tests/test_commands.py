@@ -173,15 +173,16 @@ def test_names_stay_apart_in_latex():
     assert r"y = \hat{\theta}_{1} \theta \theta_{2}" in str(ag.derive(m, latex=True))
 
 
+PAGES_WITH_PYTHON = ("model-file", "laws", "commands", "data", "logs", "functions", "prediction", "sizing")
+
+
 def test_help_imports_nothing_heavy():
     script = "import sys, adaptgen.cli.main; print(*{'numpy', 'sympy', 'casadi', 'rich', 'jinja2'} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", script], text=True).strip() == ""
     assert all(name in command("--help").stdout for name in ("build", "derive", "verify", "generate", "simulate"))
 
 
-@pytest.mark.parametrize(
-    "page", ["README.md", "docs/model-file.md", "docs/laws.md", "docs/commands.md", "docs/data.md", "docs/logs.md"]
-)
+@pytest.mark.parametrize("page", ["README.md", *(f"docs/{name}.md" for name in PAGES_WITH_PYTHON)])
 def test_the_python_in_the_docs_runs(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     blocks = re.findall(r"```python\n(.*?)```", (ROOT / page).read_text(encoding="utf-8"), re.DOTALL)

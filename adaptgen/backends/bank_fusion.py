@@ -16,13 +16,15 @@ from adaptgen.program import nodes
 from adaptgen.program.names import Namespace
 from adaptgen.program.nodes import ZERO, Apply, Axis, Counter, Dot, Expr, Kind, Number, Reduce, Scope, Variable, View
 from adaptgen.program.operations import OPERATIONS
-from adaptgen.program.statements import Assign, If, Program, Statement, bank_of
+from adaptgen.program.statements import Assign, If, Program, Statement, Support, bank_of
 
 # Up to this many arguments or outputs, one loop over lanes holds the whole pass, written out.
 _WIDEST_UNROLLED = 8
 _LANES_UNROLLED = 16
 # Wider passes have loops of a single line, which gcc unrolls instead of vectorising if they run 16 times.
 _LANES_LOOPED = 32
+# A product with a table is a chain of additions for each vector, and enough chains hide their latency.
+_LANES_MANY, _MANY = 64, 512
 
 
 @dataclass(frozen=True)
@@ -56,7 +58,9 @@ class FusedLoops(Loops):
             assert axis is not None
             members = [variable for variable in banked if variable.bank == axis]
             unrolled = all(nodes.extent(size) <= _WIDEST_UNROLLED for v in members for size in v.shape[:-1])
-            lanes = _LANES_UNROLLED if unrolled else _LANES_LOOPED
+            lanes = _LANES_UNROLLED if unrolled else _LANES_MANY if axis.size >= _MANY else _LANES_LOOPED
+            # Testing whether a block can be skipped costs as much as a few lanes.
+            lanes = _LANES_LOOPED if unrolled and axis.filled and axis.size >= _MANY else lanes
             prefix = f"{program.name}_{axis.name}".upper()
             layout = self.layouts[axis] = Layout(
                 Axis(self.names.fresh(f"{prefix}_BLOCKS"), math.ceil(axis.size / lanes)),
@@ -80,7 +84,7 @@ class FusedLoops(Loops):
             if axis is None:
                 super().add_all(list(run))
             else:
-                self._fuse(axis, [statement for statement in run if isinstance(statement, Assign)])
+                self._fuse(axis, [statement for statement in run if isinstance(statement, Assign | Support)])
 
     def select(self, variable: Variable, at: Position) -> Expr:
         if variable in self.blocked:
@@ -99,30 +103,22 @@ class FusedLoops(Loops):
     def inlines(self, node: Expr, size: int) -> bool:
         return self._unrolling or super().inlines(node, size)
 
-    def _fuse(self, axis: Axis, statements: list[Assign]) -> None:
+    def _fuse(self, axis: Axis, run: list[Assign | Support]) -> None:
         layout, sums = self.layouts[axis], dict[View, View]()
-        statements = [replace(statement, value=_inlined(statement.value)) for statement in statements]
-        for statement in statements:
+        run = [replace(s, value=_inlined(s.value)) if isinstance(s, Assign) else s for s in run]
+        for statement in (each for each in run if isinstance(each, Assign)):
             if any(total.variable in statement.value.reads for total in sums):
                 raise nodes.ProgramError("a sum over a bank is used before its pass has ended")
-            if not statement.target.bank:
-                partial = self.local(f"{statement.target.variable.name}_lanes", (*statement.target.shape, layout.lanes))
-                self.declare(partial.variable, zeroed=True)
-                sums[statement.target] = partial
+            if not (target := statement.target).bank:
+                width = _LANES_LOOPED if layout.lanes.size > _LANES_LOOPED and target.shape else layout.lanes
+                sums[target] = self.local(f"{target.variable.name}_lanes", (*target.shape, width))
+                self.declare(sums[target].variable, zeroed=True)
                 if isinstance(statement.value, Reduce) and statement.value.operation == "argmax":
-                    self._tops[statement.target] = self.local(f"{statement.target.variable.name}_tops", partial.shape)
-                    self.declare(self._tops[statement.target].variable, zeroed=True)
+                    self._tops[target] = self.local(f"{target.variable.name}_tops", (width,))
+                    self.declare(self._tops[target].variable, zeroed=True)
         self._unrolling = layout.unrolled
         with self.loop(BlocksInUse(axis.filled, layout.lanes.name) if axis.filled else layout.blocks, self._block):
-            if layout.unrolled:
-                with self.loop(layout.lanes, self._lane) as lane:
-                    for statement in statements:
-                        self._localise(statement.target.variable, layout)
-                        for row in np.ndindex(*map(nodes.extent, _rows(statement))):
-                            self._update(statement, row, lane, sums)
-            else:
-                for rows, run in groupby(statements, _rows):
-                    self._looped(layout, rows, list(run), sums)
+            self._visit(layout, run, sums)
         self._unrolling = False
         for total, partial in sums.items():
             if total in self._tops:
@@ -130,6 +126,30 @@ class FusedLoops(Loops):
             else:
                 self._add_up(total, partial)
         self._per_lane.clear()
+
+    def _visit(self, layout: Layout, run: list[Assign | Support], sums: dict[View, View]) -> None:
+        """One block's work."""
+        cut = next((i for i, each in enumerate(run) if isinstance(each, Support)), len(run))
+        statements, support = [each for each in run[:cut] if isinstance(each, Assign)], next(iter(run[cut:]), None)
+        if not layout.unrolled:
+            for rows, alike in groupby(statements, _rows):
+                self._looped(layout, rows, list(alike), sums)
+        else:
+            for statement in statements if support else []:
+                self._localise(statement.target.variable, replace(layout, unrolled=False))
+            with self.loop(layout.lanes, self._lane) as lane:
+                for statement in statements:
+                    self._localise(statement.target.variable, layout)
+                    for row in np.ndindex(*map(nodes.extent, _rows(statement))):
+                        self._update(statement, row, lane, sums)
+        if isinstance(support, Support):
+            near = self.local("near", kind=Kind.INDEX)
+            self.block.append(Assign(near, ZERO))
+            with self.loop(layout.lanes, self._lane) as lane:
+                self.block.append(Assign(near, self.element(support.condition, (lane,)), accumulate=True))
+            with self.nested() as body:
+                self._visit(layout, run[cut + 1 :], sums)
+            self.block.append(If(near > 0, body))
 
     def _add_up(self, total: View, partial: View) -> None:
         def add_lane(at: Position) -> None:
@@ -149,27 +169,34 @@ class FusedLoops(Loops):
             self.block.append(If(better, [Assign(best, feature), Assign(top, tops[lane])]))
 
     def _looped(self, layout: Layout, rows: nodes.Shape, statements: list[Assign], sums: dict[View, View]) -> None:
-        def visit(row: Position) -> None:
-            with self.loop(layout.lanes, self._lane) as lane:
-                for statement in statements:
-                    self._update(statement, row, lane, sums)
+        # Sums with rows are kept in half of the lanes, which halves what is loaded and stored for them.
+        width = next((sums[s.target].shape[-1] for s in statements if s.target in sums), layout.lanes)
 
-        statements = [
-            replace(statement, value=self._without_products(statement.value, layout)) for statement in statements
-        ]
+        def visit(row: Position) -> None:
+            with self.loop(width, self._lane) as lane:
+                for offset in range(0, layout.lanes.size, nodes.extent(width)):
+                    for statement in statements:
+                        self._update(statement, row, replace(lane, offset=offset), sums)
+
+        products: dict[View, Dot] = {}
+        statements = [replace(s, value=self._without_products(s.value, products)) for s in statements]
+        for product in products:
+            self._localise(product.variable, layout, zeroed=True)
+        # In one loop, so that a table that two of them share is loaded once.
+        for length, alike in groupby(products.items(), lambda pair: pair[1].args[0].shape[-1]):
+            with self.loop(length) as k, self.loop(layout.lanes, self._lane) as lane:
+                for product, node in alike:
+                    target = self._per_lane[product.variable][lane]
+                    self.block.append(Assign(target, self.product(node, (lane,), k), accumulate=True))
         for statement in statements:
             self._localise(statement.target.variable, layout)
         self.each(rows, False, visit)
 
-    def _without_products(self, node: Expr, layout: Layout) -> Expr:
-        """Computes each product of a vector with a table beforehand, so that lanes stay innermost."""
+    def _without_products(self, node: Expr, products: dict[View, Dot]) -> Expr:
+        """Names each product of a vector with a table, to be computed beforehand so that lanes stay innermost."""
         if not (isinstance(node, Dot) and node.bank):
-            return node.with_args(tuple(self._without_products(arg, layout) for arg in node.args))
-        product = self.local("product", node.shape)
-        self._localise(product.variable, layout, zeroed=True)
-        with self.loop(node.args[0].shape[-1]) as k, self.loop(layout.lanes, self._lane) as lane:
-            target = self._per_lane[product.variable][lane]
-            self.block.append(Assign(target, self.product(node, (lane,), k), accumulate=True))
+            return node.with_args(tuple(self._without_products(arg, products) for arg in node.args))
+        products[product := self.local("product", node.shape)] = node
         return product
 
     def _localise(self, variable: Variable, layout: Layout, zeroed: bool = False) -> None:
@@ -183,7 +210,7 @@ class FusedLoops(Loops):
         if statement.target.bank:
             self.store(statement, (*row, lane))
         elif isinstance(statement.value, Dot):
-            partial = View(sums[statement.target].variable, (*row, lane))
+            partial = View(sums[statement.target].variable, (*row, replace(lane, offset=0)))
             self.block.append(Assign(partial, self.product(statement.value, row, lane), accumulate=True))
         elif isinstance(statement.value, Reduce) and statement.value.operation == "add":
             term = self.element(statement.value.args[0], (lane,))

@@ -173,11 +173,14 @@ class _CPrinter(Printer):
 
     def declarator(self, variable: Variable) -> str:
         kind = {Kind.REAL: spell("$real", self.precision), Kind.INDEX: "int", Kind.TICKS: "uint64_t"}[variable.kind]
+        kind = "float" if variable.narrow else kind
         return f"{kind} {variable.name}" + "".join(f"[{_size(size)}]" for size in variable.shape)
 
     def initialiser(self, variable: Variable) -> str:
         value = self.value_of(variable)
-        numbers = np.array(literals(value, self.precision), dtype=object).reshape(value.shape)
+        numbers = np.array(
+            literals(value, Precision.FLOAT32 if variable.narrow else self.precision), dtype=object
+        ).reshape(value.shape)
         return "\n".join(_braced(numbers.tolist(), 0)) if variable.shape else numbers.item()
 
     def _constant(self, constant: Variable) -> str:
@@ -200,7 +203,7 @@ class _CPrinter(Printer):
         return super().expression(node)
 
     def read(self, view: View) -> Printed:
-        if self.is_foreign(view.variable):
+        if self.is_foreign(view.variable) or (view.variable.narrow and self.precision is Precision.FLOAT64):
             return spell("($real)", self.precision) + self._place(view), Precedence.SIGN
         return self._place(view), Precedence.ATOM
 

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from functools import cache
+from functools import cache, reduce
 from typing import Any
 
 import mpmath
@@ -10,6 +10,7 @@ import numpy as np
 
 from adaptgen.backends.c_functions import literals, spell
 from adaptgen.backends.printer import Precision
+from adaptgen.program.operations import DECAY_POWER
 
 _COS_TURNS = """\
 /* cos(2 pi turns), with no branch or call, so that the loop around it vectorises.
@@ -43,6 +44,19 @@ static inline $real at_most($real x, $real limit)
     return x < limit ? x : limit;
 }"""
 
+_REDUCTION = """\
+    /* x = n log(2) + r. Adding 1.5 * 2^$bits rounds n, and leaves it in the low bits. */
+    const $real shifted = bounded * $log2_e + $shift;
+    const $real n = shifted - $shift;
+    const $real r = (bounded - n * $log_2_high) - n * $log_2_low;"""
+
+_POWER_OF_TWO = """\
+    $word bits;
+    $real power_of_two;
+    memcpy(&bits, &shifted, sizeof bits);
+    bits = (bits << $bits) + $one;
+    memcpy(&power_of_two, &bits, sizeof bits);"""
+
 _EXP = """\
 /* exp(x), with no branch or call. It saturates at |x| = $limit, short of overflow and of denormals.
  * Define ${NAME}_USE_LIBM to call the C library instead. */
@@ -52,17 +66,10 @@ static inline $real exp_inline($real x)
 #ifdef ${NAME}_USE_LIBM
     return exp$f(bounded);
 #else
-    /* x = n log(2) + r. Adding 1.5 * 2^$bits rounds n, and leaves it in the low bits. */
-    const $real shifted = bounded * $log2_e + $shift;
-    const $real n = shifted - $shift;
-    const $real r = (bounded - n * $log_2_high) - n * $log_2_low;
+$reduction
 $horner
 
-    $word bits;
-    $real power_of_two;
-    memcpy(&bits, &shifted, sizeof bits);
-    bits = (bits << $bits) + $one;
-    memcpy(&power_of_two, &bits, sizeof bits);
+$power
     return series * power_of_two;
 #endif
 }"""
@@ -74,10 +81,40 @@ static inline $real ${function}_inline($real x)
     return 0.5$f * (growth $sign 1.0$f / growth);
 }"""
 
+_DECAY = """\
+/* exp(x) for x <= 0, with its tail cut off so that no product with it is a slow denormal. */
+static inline $real decay($real x)
+{
+    const $real rest = exp_inline(x) - $tail;
+    return 0.5$f * (rest + fabs$f(rest));
+}"""
+
+_LOGISTIC = """\
+/* 1 / (1 + exp(-x)), with no branch or call and one division.
+ * Define ${NAME}_USE_LIBM to call the C library instead. */
+static inline $real logistic($real x)
+{
+    const $real bounded = copysign$f(at_most(fabs$f(x), $short_limit), x);
+#ifdef ${NAME}_USE_LIBM
+    return 1.0$f / (1.0$f + exp$f(-bounded));
+#else
+$reduction
+
+    /* exp(r) = (even + odd) / (even - odd), a Pade approximant. */
+    const $real r2 = r * r;
+    const $real even = $even;
+    const $real odd = r * ($odd);
+
+$power
+    const $real above = (even + odd) * power_of_two;
+    return above / (above + (even - odd));
+#endif
+}"""
+
 _TANH = """\
 static inline $real tanh_inline($real x)
 {
-    return 1.0$f - 2.0$f / (exp_inline(2.0$f * x) + 1.0$f);
+    return 2.0$f * logistic(2.0$f * x) - 1.0$f;
 }"""
 
 _POW = """\
@@ -121,6 +158,8 @@ def definitions(operations: set[str], precision: Precision, module: str) -> list
         "two_pi": 2 * math.pi,
         "shift": 1.5 * 2**info.nmant,
         "limit": 87 if single else 708,
+        "short_limit": 40 if single else 300,  # so that its square is not a denormal either
+        "tail": float(info.eps) ** DECAY_POWER,
         "log2_e": 1 / math.log(2),
         "log_2": math.log(2),
         "log_2_high": log_2_high,
@@ -137,13 +176,15 @@ def definitions(operations: set[str], precision: Precision, module: str) -> list
         "two_to_bits": pattern(2**info.nmant),
         "mantissa": word(2**info.nmant - 1),
     }
-    grows = not operations.isdisjoint({"exp_inline", "sinh_inline", "cosh_inline", "tanh_inline", "pow_inline"})
+    values |= {"reduction": spell(_REDUCTION, precision, **values), "power": spell(_POWER_OF_TWO, precision, **values)}
+    grows = not operations.isdisjoint({"exp_inline", "sinh_inline", "cosh_inline", "pow_inline", "decay"})
+    saturates = not operations.isdisjoint({"logistic", "tanh_inline"})
     found = []
     if "cos_turns" in operations:
         found.append(spell(_COS_TURNS, precision, **values, horner=_horner(sine_series(precision), "s2", precision)))
     if "max_inline" in operations:
         found.append(spell(_AT_LEAST, precision))
-    if grows or "min_inline" in operations:
+    if grows or saturates or "min_inline" in operations:
         found.append(spell(_AT_MOST, precision))
     if grows:
         series = _fit(mpmath.exp, -0.35, 0.35, 7 if single else 12)
@@ -151,6 +192,11 @@ def definitions(operations: set[str], precision: Precision, module: str) -> list
     for function, sign in (("sinh", "-"), ("cosh", "+")):
         if f"{function}_inline" in operations:
             found.append(spell(_HYPERBOLIC, precision, function=function, sign=sign))
+    if "decay" in operations:
+        found.append(spell(_DECAY, precision, **values))
+    if saturates:
+        even, odd = _pade(3 if single else 6, precision)
+        found.append(spell(_LOGISTIC, precision, **values, even=even, odd=odd))
     if "tanh_inline" in operations:
         found.append(spell(_TANH, precision))
     if "pow_inline" in operations:
@@ -182,3 +228,9 @@ def _horner(series: list[float], variable: str, precision: Precision) -> str:
     first, *others = literals(series, precision)
     steps = [f"    series = series * {variable} {'-' if c[0] == '-' else '+'} {c.lstrip('-')};" for c in others]
     return "\n".join([spell(f"    $real series = {first};", precision), *steps])
+
+
+def _pade(degree: int, precision: Precision) -> list[str]:
+    """The even part of the numerator of exp(r), and the odd part over r, as polynomials in r2."""
+    terms = literals([math.comb(degree, k) / math.perm(2 * degree, k) for k in range(degree + 1)], precision)
+    return [reduce(lambda inner, term: f"{term}\n        + r2 * ({inner})", reversed(terms[k::2])) for k in (0, 1)]

@@ -137,7 +137,7 @@ class Loops:
             return self._argmax(node.args[0])
         if isinstance(node, Dot):
             return self._combine("add", node, node.args[0].shape[-1:], lambda k: self.product(node, at, k[0]))
-        if isinstance(node, Reduce) and (test := _array_test(node)):
+        if isinstance(node, Reduce) and (test := array_test(node)):
             return test
         if isinstance(node, Reduce):
             return self._combine(node.operation, node, node.args[0].shape, lambda k: self.element(node.args[0], k))
@@ -248,7 +248,7 @@ def must_unroll(value: Expr) -> bool:
     return any(map(is_folded, value.reads)) or any(isinstance(node, Stack) for node in value.walk())
 
 
-def _array_test(node: Reduce) -> ArrayTest | None:
+def array_test(node: Reduce) -> ArrayTest | None:
     match node.args[0]:
         case Apply(operation="isfinite", args=(View(index=(), shape=(_,)) as vector,)):
             return ArrayTest("all_finite", vector)

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
+from adaptgen.backends.loops import array_test
 from adaptgen.backends.printer import (
     INDENT,
     MEMBERS,
@@ -39,6 +40,15 @@ from adaptgen.program.statements import (
 
 _FUNCTIONS = {
     "every": "def every(flags):\n    return np.count_nonzero(flags) == flags.size  # faster than flags.all()",
+    "all_finite": """\
+def all_finite(x):
+    return all_below(x, math.inf)""",
+    "all_below": """\
+def all_below(x, limit):
+    # The length is quick to find, and settles all but the rarest cases.
+    length = math.hypot(*x.tolist()) if x.size < 32 else math.sqrt(x.dot(x))
+    return length < limit or (abs(x) < limit).all()""",
+    "logistic": "def logistic(x):\n    return 1.0 / (1.0 + np.exp(-x))",
     "erf": "erf = np.vectorize(math.erf, otypes=[REAL])",
     "erfc": "erfc = np.vectorize(math.erfc, otypes=[REAL])",
     "cos_turns": "def cos_turns(turns):\n    return np.cos(math.tau * turns)",
@@ -94,6 +104,7 @@ def print_simulation(program: Program, controller: Precision) -> str:
 class _NumpyPrinter(Printer):
     def shared(self, depth: int) -> dict[str, object]:
         used = operations_used([statement for function in self.program.everything for statement in function.body])
+        used |= {"all_below"} if "all_finite" in used else set()
         return {
             "name": self.program.name,
             "precision": self.precision.value,
@@ -146,9 +157,15 @@ class _NumpyPrinter(Printer):
 
     def table(self, variable: Variable) -> dict[str, object]:
         """As text, which Python reads many times faster than it compiles a long list."""
-        numbers = decimals(self.value_of(variable), self.precision)
+        numbers = decimals(self.value_of(variable), Precision.FLOAT32 if variable.narrow else self.precision)
         lines = [" ".join(numbers[start : start + 8]) for start in range(0, len(numbers), 8)]
-        return {"name": variable.name, "shape": _shape(variable.shape), "note": variable.note, "text": "\n".join(lines)}
+        return {
+            "name": variable.name,
+            "shape": _shape(variable.shape),
+            "note": variable.note,
+            "kind": "np.float32" if variable.narrow else "REAL",
+            "text": "\n".join(lines),
+        }
 
     def _constant(self, constant: Variable) -> str:
         return self.array(constant, 0, constant.name) + (f"  # {constant.note}" if constant.note else "")
@@ -161,11 +178,17 @@ class _NumpyPrinter(Printer):
 
     def expression(self, node: Expr) -> Printed:
         match node:
+            case nodes.Dot(args=(left, right)) if not any(map(_is_strided, node.args)):
+                return f"{self.text(left, Precedence.POWER)}.dot({self.text(right)})", Precedence.ATOM  # faster than @
             case nodes.Dot(args=(left, right)):
                 return (
                     f"{self.text(left, Precedence.PRODUCT)} @ {self.text(right, Precedence.PRODUCT)}",
                     Precedence.PRODUCT,
                 )
+            case nodes.Apply(operation="mul", args=(View(shape=(_,)) as row, View(shape=(_, 1)) as column)):
+                return f"{self.text(column)}.dot({self.text(row)}[None])", Precedence.ATOM
+            case nodes.Reduce() if test := array_test(node):
+                return f"{test.operation}({', '.join(map(self.text, test.args))})", Precedence.ATOM
             case nodes.Reduce(operation="and", args=(array,)):
                 return f"every({self.text(array)})", Precedence.ATOM
             case nodes.Reduce(operation=operation, args=(array,)):
@@ -263,6 +286,11 @@ class _NumpyPrinter(Printer):
     def _hands_over(self, source: Variable, target: Variable) -> bool:
         """A local that ends up in the instance has no other owner."""
         return source.scope is Scope.LOCAL and target.scope in MEMBERS
+
+
+def _is_strided(array: Expr) -> bool:
+    """`dot` would copy the part of a bank that is in use, and `@` does not."""
+    return bool(array.bank and array.bank.filled)
 
 
 def _bracketed(code: str) -> tuple[str, str, str]:

@@ -14,6 +14,7 @@ import jinja2
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from adaptgen.backends.loops import array_test
 from adaptgen.errors import AdaptgenError
 from adaptgen.program import nodes
 from adaptgen.program.cleanup import for_precision
@@ -95,9 +96,9 @@ def wrap(code: str, width: int) -> list[str]:
 def operations_used(statements: list[Statement]) -> set[str]:
     values = (value for statement in walk(statements) for value in values_of(statement))
     found = (node for value in values for node in value.walk())
+    tests = (array_test(node) or node if isinstance(node, nodes.Reduce) else node for node in found)
     return {
-        "every" if isinstance(node, nodes.Reduce) and node.operation == "and" else getattr(node, "operation", "")
-        for node in found
+        "every" if isinstance(n, nodes.Reduce) and n.operation == "and" else getattr(n, "operation", "") for n in tests
     }
 
 
@@ -171,6 +172,7 @@ class Printer(ABC):
         if variable.value is None:
             return np.zeros(tuple(map(nodes.extent, variable.shape)))
         value = np.asarray(variable.value * float(np.finfo(self.precision).eps) ** variable.epsilon_power)
+        value = np.asarray(value * np.log(float(np.finfo(self.precision).eps))) if variable.logarithmic else value
         if not variable.rounding:
             return value
         with np.errstate(over="ignore"):

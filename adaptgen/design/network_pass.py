@@ -83,13 +83,21 @@ class NetworkPass(Approximator):
             else:
                 builder.assign(field, change, accumulate=True)
         builder.comment(f"{self.name}, from the new weights.")
-        return self._output(self.point, self.layers if self.network.tangent else self._forward(self.point))
+        if self.network.tangent or leak or clip:
+            return self._output(self.point, self.layers if self.network.tangent else self._forward(self.point))
+        # The first layer's weights moved along its input, so its drive needs no new product.
+        size = self.let("size", self.point @ self.point + ONE)
+        return self._output(self.point, self._forward(self.point, self.layers[0].drive + size * self.deltas[0]))
 
-    def _forward(self, point: View) -> list[Layer]:
+    def _forward(self, point: View, first: Expr | None = None) -> list[Layer]:
         layers: list[Layer] = []
         for weights, bias in zip(self.around[:-1], self.biases, strict=False):
             drive = (layers[-1].value if layers else point) @ weights + (ZERO if self.network.tangent else bias)
-            layers.append(ACTIVATIONS[self.network.activation](self.let, self.let("drive", drive)))
+            layers.append(
+                ACTIVATIONS[self.network.activation](
+                    self.let, self.let("drive", first if first and not layers else drive)
+                )
+            )
         return layers
 
     def _backward(self, seed: Expr) -> list[View]:

@@ -57,7 +57,13 @@ class Fourier(FixedFeatures):
         scales = 2 * math.pi * self.length_scale.each(arguments)[:, None]
         # Rounded draws are as random, print shorter, and hide the last bit of the machine's logarithm.
         decimals = 6 + max(0, math.ceil(math.log10(scales.max())))
-        return np.round(draws / scales, decimals), np.round(phases, 7)
+        frequencies = np.round(draws / scales, decimals)
+        return frequencies.astype(np.float32).astype(float) if self._is_narrow else frequencies, np.round(phases, 7)
+
+    @property
+    def _is_narrow(self) -> bool:
+        """A derived field reads its frequencies three times, and that is most of its time unless they are small."""
+        return self.structure.field is not Field.PLAIN
 
     def vector(self, x: Any) -> sp.Matrix:
         point = read_cells(x, "the argument of the features").ravel()
@@ -83,7 +89,11 @@ class Fourier(FixedFeatures):
         note, scale = ("", scale) if field is Field.PLAIN else ("2 pi ", math.tau * scale)
         tables = {
             "frequencies": builder.table(
-                f"{name}_frequencies", frequencies, (arguments, axis), note="w / (2 pi), in turns"
+                f"{name}_frequencies",
+                frequencies,
+                (arguments, axis),
+                note="w / (2 pi), in turns",
+                narrow=self._is_narrow,
             ),
             # A quarter turn, where the cosine is zero.
             "phases": builder.table(f"{name}_phases", phases, (axis,), note="b / (2 pi), in turns", padding=0.25),

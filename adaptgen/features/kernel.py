@@ -14,7 +14,9 @@ from adaptgen.features.spectra import LengthScales, read_kernel
 from adaptgen.features.structures import PLAIN, Field, read_structure
 from adaptgen.features.written_kernel import WrittenKernel
 from adaptgen.program.builder import Builder
-from adaptgen.program.nodes import ZERO, Apply, Expr, Number, View, maximum, minimum, sqrt
+from adaptgen.program.nodes import Apply, Expr, Number, View, minimum, sqrt
+from adaptgen.program.operations import DECAY_POWER
+from adaptgen.program.statements import Support
 from adaptgen.scalar.lowering import Lowering
 
 _FARTHEST = 80  # exp(−s) is cut to zero well before this, and its polynomial must not overflow
@@ -88,19 +90,20 @@ class KernelSum:
         )
         note = "beyond this, a distance has no correct digit"
         self.reach = table(f"{name}_reach", np.array(min(scales.max(), 1e9)), note=note, epsilon_power=-1)
-        note = "cut from each kernel, to avoid slow denormals"
-        self.tail = table(f"{name}_tail", np.array(1.0), epsilon_power=2, note=note)
+        self.cutoff = table(
+            f"{name}_cutoff", np.array(DECAY_POWER), logarithmic=True, note="the kernel is zero below this exponent"
+        )
 
     @property
     def builder(self) -> Builder:
         return self.lowering.builder
 
-    def squared_distances(self, offsets: Expr) -> Expr:
-        """In length scales, for a vector or along the bank."""
+    def squared_distances(self, offsets: Expr, factor: float = 1) -> Expr:
+        """In length scales and times a factor, for a vector or along the bank."""
         squares = Apply("square", offsets)
         if self.sharpness.shape:
-            return self.sharpness @ squares
-        return self.sharpness * column_sums(self.builder, self.name, squares)
+            return (self.sharpness @ squares) * factor
+        return self.sharpness * factor * column_sums(self.builder, self.name, squares)
 
     def value(self, point: View) -> Expr:
         field, coefficients = self.kernel.structure.field, self.coefficients
@@ -141,13 +144,13 @@ class KernelSum:
 
     def _profiles(self, offsets: Expr, *orders: int) -> list[View]:
         kernel, s = self.kernel.kernel, sp.Dummy(real=True)
-        squares = self.squared_distances(offsets)
         if kernel.is_gaussian:
-            exponent: Expr = self._let("exponent", squares * -0.5)
+            exponent = self._let("exponent", -self.squared_distances(offsets, 0.5))
         else:
-            distance = self._let("distance", minimum(sqrt(squares * Number(2 * kernel.nu)), Number(_FARTHEST)))
-            exponent = -distance
-        bell = self._let("kernel", maximum(self._let("bell", Apply("exp", exponent) - self.tail), ZERO))
+            distance = sqrt(self.squared_distances(offsets, float(2 * kernel.nu)))
+            exponent = self._let("exponent", -minimum(distance, Number(_FARTHEST)))
+        self.builder.emit(Support(exponent > self.cutoff))
+        bell = self._let("kernel", Apply("decay", exponent))
         polynomials = (sp.horner(kernel.polynomial(s, order)) for order in orders)
         return [
             bell if each == 1 else self._let("profile", self.lowering.spread(each, {s: -exponent}) * bell)

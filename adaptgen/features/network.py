@@ -21,32 +21,29 @@ Let = Callable[[str, Expr], View]
 class Layer:
     """A hidden layer's values at one point."""
 
+    drive: View
     value: View
     slope: Expr
 
 
-def _logistic(z: View) -> Expr:
-    return ONE / (ONE + Apply("exp_inline", -z))
-
-
 def _swish(let: Let, z: View) -> Layer:
-    gate = let("gate", _logistic(z))
+    gate = let("gate", Apply("logistic", z))
     value = let("unit", z * gate)
-    return Layer(value, gate + value - gate * value)
+    return Layer(z, value, gate + value * (ONE - gate))
 
 
 def _sigmoid(let: Let, z: View) -> Layer:
-    value = let("unit", _logistic(z))
-    return Layer(value, value - Apply("square", value))
+    value = let("unit", Apply("logistic", z))
+    return Layer(z, value, value - Apply("square", value))
 
 
 def _tanh(let: Let, z: View) -> Layer:
     value = let("unit", Apply("tanh_inline", z))
-    return Layer(value, ONE - Apply("square", value))
+    return Layer(z, value, ONE - Apply("square", value))
 
 
 def _relu(let: Let, z: View) -> Layer:
-    return Layer(let("unit", Apply("max_inline", z, ZERO)), select(z > 0, ONE, ZERO))
+    return Layer(z, let("unit", Apply("max_inline", z, ZERO)), select(z > 0, ONE, ZERO))
 
 
 ACTIVATIONS = {"swish": _swish, "tanh": _tanh, "relu": _relu, "sigmoid": _sigmoid}

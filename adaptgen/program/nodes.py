@@ -88,10 +88,14 @@ class Variable:
     """What a bank's table holds for features that a printer adds, so that they are always zero."""
     epsilon_power: int = 0
     """For a limit that depends on the precision: `value` is multiplied by this power of the machine epsilon."""
+    logarithmic: bool = False
+    """`value` is multiplied by the logarithm of the machine epsilon."""
     rounding: int = 0
     """For a bound that must hold in float32 too: 1 rounds it up, and -1 down."""
     single_only: bool = False
     """Only float32 needs it. In float64 it is left out, with every statement that touches it."""
+    narrow: bool = False
+    """A table of float32 numbers, which a printer may store as such in either precision."""
     literal: bool = False
     """A constant whose name says nothing, so that printers may write its numbers in place."""
 

@@ -41,6 +41,8 @@ def _comparison(meaning: type) -> Operation:
     return Operation(meaning, spelling, spelling, Precedence.COMPARISON)
 
 
+DECAY_POWER = 1.5
+
 OPERATIONS: dict[str, Operation] = {
     "add": Operation(sp.Add, " + ", " + ", Precedence.SUM),
     # A long sum in two parts, which a processor adds up side by side.
@@ -78,8 +80,11 @@ OPERATIONS: dict[str, Operation] = {
     "min": _library(sp.Min, "np.minimum", "minimum", 2),
     "cos_turns": Operation(lambda a: sp.cos(2 * sp.pi * a), "cos_turns({})", "cos_turns({})"),
     # For loops in C that a library call or a test for NaN would stop from vectorising. Arguments must not be NaN.
-    "exp_inline": Operation(lambda a: sp.exp(a), "np.exp({})", "exp_inline({})"),
+    "exp_inline": Operation(lambda a: sp.exp(a), "", "exp_inline({})"),
+    "logistic": Operation(lambda a: 1 / (1 + sp.exp(-a)), "logistic({})", "logistic({})"),
     "tanh_inline": Operation(lambda a: sp.tanh(a), "np.tanh({})", "tanh_inline({})"),
+    # For an argument that is not positive. Below the machine epsilon to DECAY_POWER it may be zero.
+    "decay": Operation(lambda a: sp.exp(a), "np.exp({})", "decay({})"),
     "sinh_inline": Operation(lambda a: sp.sinh(a), "", "sinh_inline({})"),
     "cosh_inline": Operation(lambda a: sp.cosh(a), "", "cosh_inline({})"),
     "pow_inline": Operation(lambda a, b: a**b, "", "pow_inline({}, {})"),

@@ -29,6 +29,13 @@ class Assign:
 
 
 @dataclass(frozen=True)
+class Support:
+    """Within a bank's pass: the rest adds nothing for features that fail this test, so a printer may skip them."""
+
+    condition: Expr
+
+
+@dataclass(frozen=True)
 class If:
     condition: Expr
     body: list[Statement]
@@ -106,14 +113,14 @@ class Solver:
     residual: Expr = ZERO
 
 
-Statement = Comment | Declare | Assign | If | For | Break | Return | Call | CallStep | Solver
+Statement = Comment | Declare | Assign | Support | If | For | Break | Return | Call | CallStep | Solver
 Block = If | For | Solver
 
 
 def values_of(statement: Statement) -> tuple[Expr, ...]:
     """The expressions that a statement evaluates, leaving out those in its body."""
     match statement:
-        case Assign(value=value) | If(condition=value) | For(count=Expr() as value):
+        case Assign(value=value) | Support(value) | If(condition=value) | For(count=Expr() as value):
             return (value,)
         case Call(arguments=arguments):
             return arguments
@@ -164,6 +171,8 @@ def variables_written(statements: list[Statement]) -> list[Variable]:
 
 def bank_of(statement: Statement) -> Axis | None:
     """The bank axis along which a statement works, if there is one."""
+    if isinstance(statement, Support):
+        return statement.condition.bank
     if not isinstance(statement, Assign) or not any(v.bank for v in statement.target.reads | statement.value.reads):
         return None
     return next((node.bank for node in (statement.target, *statement.value.walk()) if node.bank), None)
