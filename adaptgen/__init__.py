@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 __version__ = "0.3.0"
 
 if TYPE_CHECKING:
+    from adaptgen import recipes
     from adaptgen.algebra.matrices import lyapunov_matrix
     from adaptgen.analysis.excitation import excitation, gramian, identified, unidentified
     from adaptgen.analysis.gibbs import gibbs
@@ -102,6 +103,7 @@ __all__ = [
     "lyapunov_matrix",
     "mutual_information",
     "permanence",
+    "recipes",
     "regret",
     "regret_bound",
     "replay",
@@ -154,6 +156,8 @@ _MODULES = (
 def __getattr__(name: str) -> Any:
     if name not in __all__:
         raise AttributeError(f"adaptgen has no {name!r}; it offers {', '.join(__all__)}")
+    if name == "recipes":
+        return import_module(f"{__name__}.recipes")
     modules = (import_module(f"{__name__}.{module}") for module in _MODULES)
     return next(getattr(module, name) for module in modules if hasattr(module, name))
 

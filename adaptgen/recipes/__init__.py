@@ -1,0 +1,1 @@
+"""Standard designs, each a short function in the public calls."""
