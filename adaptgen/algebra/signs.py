@@ -3,7 +3,8 @@
 The numerator is read as a sum of weights times polynomials in the errors. A weight is a product of
 other quantities whose signs are known, and each polynomial must be visibly nonnegative: a quadratic
 form (by LDLᵀ), even powers, or products of those. Bounded quantities, such as sin(t) or an unknown with
-a range, are first replaced by their Bernstein coefficients.
+a range, are first replaced by their Bernstein coefficients. A polynomial in one quantity is positive if it has no
+root in that one's range, and a quadratic form with varying entries if its leading principal minors are.
 """
 
 import math
@@ -11,7 +12,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from enum import IntEnum
-from itertools import pairwise
+from itertools import combinations_with_replacement, pairwise
 from typing import Any
 
 import flint
@@ -26,6 +27,7 @@ from adaptgen.algebra.symbols import TIME, Auxiliary
 Ranges = Mapping[sp.Symbol, tuple[sp.Expr, sp.Expr]]
 
 _MAX_CASES = 600
+_MAX_MINOR, _MAX_MINOR_TERMS, _MAX_ROOTS = 8, 200, 24
 _FRACTION_OF_TIME = Auxiliary("1/(1 + t)", nonnegative=True)
 _INCREASING = (sp.tanh, sp.atan, sp.sinh, sp.asinh, sp.erf, sp.log, sp.exp)
 _FUNCTION_RANGES = {
@@ -151,16 +153,54 @@ class _Prover:
             elif self.prove(factor, self.bounds) is not Positivity.STRICT:
                 return Positivity.UNPROVED
         proved = self.prove(numerator, self.bounds)
-        degrees = denominator.degrees()
-        if any(degrees[i] and b.upper == sp.oo and self.form.generators[i].has(TIME) for i, b in self.bounds.items()):
-            return min(proved, Positivity.SEMIDEFINITE)  # a denominator that can grow with time
-        return proved
+        # Beside entries that grow with time, positive minors leave no margin.
+        if proved < Positivity.DEFINITE and not self._grows(numerator) and self._has_positive_minors(numerator):
+            proved = Positivity.DEFINITE
+        return min(proved, Positivity.SEMIDEFINITE) if self._grows(denominator) else proved
+
+    def _grows(self, polynomial: Polynomial) -> bool:
+        """Might it, with time?"""
+        degrees, generators = polynomial.degrees(), self.form.generators
+        return any(
+            degrees[i] > 0 and (b.upper == sp.oo or b.lower == -sp.oo) and generators[i].has(TIME)
+            for i, b in self.bounds.items()
+        )
+
+    def _has_positive_minors(self, polynomial: Polynomial) -> bool:
+        """Sylvester's criterion. In Bareiss's elimination each pivot is a leading principal minor."""
+        rows = list(self.errors)
+        if not 0 < len(rows) == self.size <= _MAX_MINOR:
+            return False
+        if {sum(powers[i] for i in rows) for powers in polynomial.monoms()} != {2}:
+            return False
+        matrix = {(i, j): polynomial.derivative(i).derivative(j) for i, j in combinations_with_replacement(rows, 2)}
+        self.cases, last = 0, self.ring.constant(1)
+        for done, k in enumerate(rows, 1):
+            pivot = matrix[k, k]
+            if max(map(len, matrix.values())) > _MAX_MINOR_TERMS or self.prove(pivot, self.bounds) < Positivity.STRICT:
+                return False
+            pairs = combinations_with_replacement(rows[done:], 2)
+            matrix = {(i, j): (pivot * matrix[i, j] - matrix[k, i] * matrix[k, j]) / last for i, j in pairs}
+            last = pivot
+        return True
+
+    def _stays_positive(self, polynomial: Polynomial, bounds: dict[int, _Bounds]) -> bool:
+        """For a polynomial in one quantity that is not an error, by Sturm's count of its roots."""
+        present = [i for i, degree in enumerate(polynomial.degrees()) if degree > 0]
+        if len(present) != 1 or (i := present[0]) not in bounds or polynomial.total_degree() > _MAX_ROOTS:
+            return False
+        terms = {int(powers[i]): sp.Rational(int(value.p), int(value.q)) for powers, value in polynomial.terms()}
+        single, ends = sp.Poly(terms, sp.Dummy()), (bounds[i].lower, bounds[i].upper)
+        inside = next((end for end in ends if end.is_finite), 0)
+        return bool(single(inside) > 0 and not single.count_roots(*(end if end.is_finite else None for end in ends)))
 
     def prove(self, polynomial: Polynomial, bounds: dict[int, _Bounds]) -> Positivity:
         self.cases += 1
         proved = self._termwise(polynomial, bounds)
         if proved >= Positivity.DEFINITE or self.cases > _MAX_CASES:
             return proved
+        if self._stays_positive(polynomial, bounds):
+            return Positivity.STRICT
         degrees = polynomial.degrees()
         for i, own in bounds.items():
             if degrees[i] <= 0 or (own.lower in (0, -sp.oo) and own.upper == sp.oo):

@@ -69,7 +69,8 @@ def curved_energy(
         if not isinstance(objective, Contraction):
             continue
         declared = map_cells(system.close, objective.metric)
-        if set(symbols_in(*declared.flat)).isdisjoint(symbols_in(*coordinates.definitions.values())):
+        states = system.dynamics.keys() & symbols_in(*coordinates.definitions.values())
+        if states.isdisjoint(symbols_in(*declared.flat)):
             continue
         if coordinates.errors != errors:
             raise ModelError(

@@ -9,7 +9,7 @@ from adaptgen.algebra.exact import Cells, map_cells, symbols_in
 from adaptgen.algebra.symbols import TIME
 from adaptgen.design.approximator import Approximator
 from adaptgen.design.controller import Controller
-from adaptgen.design.internal_states import internal_group
+from adaptgen.design.internal_states import held_arguments, internal_group
 from adaptgen.design.workspace import Workspace
 from adaptgen.errors import ModelError
 from adaptgen.model.declarations import Declaration, Forecast, Role
@@ -46,7 +46,7 @@ def write_forecast(
     used = symbols_in(*rates.values())
     arguments = {
         each: map_cells(lambda cell: cell.xreplace(own), cells)
-        for each, cells in controller.bank_arguments.items()
+        for each, cells in held_arguments(controller.system, functions).items()
         if not set(used).isdisjoint(each.symbols.flat)
     }
     used += symbols_in(*(cell for cells in arguments.values() for cell in cells))

@@ -1,7 +1,7 @@
 """How the controller's own states, such as a reference model, advance by one sample."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import nullcontext
 from dataclasses import dataclass, field, replace
 
@@ -109,9 +109,14 @@ class InternalGroup:
         return unpack(after, shapes)
 
 
-def internal_groups(system: System, arguments: dict[Declaration, Cells]) -> list[InternalGroup]:
-    """`arguments` are those of each learned function. A state that jumps runs on those between samples."""
-    model = system.model
+def held_arguments(system: System, learned: Iterable[Declaration]) -> dict[Declaration, Cells]:
+    """What each learned function sees between samples, where a control is held and no longer follows its law."""
+    return {each: map_cells(system.resolve, each.arguments) for each in learned if each.arguments is not None}
+
+
+def internal_groups(system: System, learned: Iterable[Declaration]) -> list[InternalGroup]:
+    """A state that jumps runs on the `learned` functions themselves between samples."""
+    model, arguments = system.model, held_arguments(system, learned)
     internals = [each for each in model.declared(Role.INTERNAL) if each.symbols.flat[0] in system.dynamics]
     reads = [
         {model.owner.get(s) for s in symbols_in(*(system.dynamics[symbol] for symbol in each.symbols.flat))}

@@ -1,14 +1,15 @@
 """The claims of a Lyapunov argument whose Q is the energy in a contraction metric."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 import numpy as np
 import sympy as sp
 
-from adaptgen.algebra.calculus import partial_derivative
+from adaptgen.algebra.calculus import may_jump, total_derivative
 from adaptgen.algebra.exact import symbols_in
 from adaptgen.algebra.signs import Positivity
-from adaptgen.algebra.symbols import Auxiliary, symbol_array
+from adaptgen.algebra.symbols import TIME, Auxiliary, symbol_array
 from adaptgen.algebra.text import text
 from adaptgen.claims import LyapunovArgument
 from adaptgen.verification.definiteness import Proof, counterexample, prove_definite, with_true_functions
@@ -24,40 +25,64 @@ class ContractionCheck(LyapunovCheck):
     def __init__(self, loop: Loop, argument: LyapunovArgument) -> None:
         super().__init__(loop, argument)
         assert argument.metric
-        self.metric = argument.metric
-        self.virtual = Loop(loop.subject, loop.law, {})
+        self.metric, self.entries = argument.metric, list(dict.fromkeys(argument.metric.matrix.flat))
+        # A prediction has no range of its own. The curve to it starts at the measurement, and keeps to that one's.
+        ranges, replaced = loop.subject.ranges, loop.coordinates.replaced
+        homes = {state: value.xreplace(loop.at_rest) for state, value in replaced.items() if state in loop.internals}
+        shared = {state: ranges[home] for state, home in homes.items() if home in ranges}
+        self.virtual = Loop(replace(loop.subject, ranges={**ranges, **shared}), loop.law, {})
         self.virtual.errors = list(symbol_array("displacement", (len(argument.errors),)))
-        self.virtual.claimed = loop.claimed
         self.length = self._square(self.virtual.errors)
+        self.others = [s for s in symbols_in(*map(loop.coordinates.rewrite, self.entries)) if s not in loop.errors]
+        """Whatever the metric depends on besides the error."""
+        self.ends = dict(zip(loop.errors, symbol_array("error at the end", (len(loop.errors),)), strict=True))
+        # No estimate cancels the unknowns that move the metric, so their true values count.
+        loop.claimed -= set(symbols_in(*(loop.subject.plant.get(symbol, sp.S.Zero) for symbol in self.others)))
+        self.virtual.claimed = loop.claimed
         if self.metric.energy is not None:
-            # The energy's slopes in whatever else the metric depends on are not known, and must not matter.
-            others = [s for s in symbols_in(loop.coordinates.rewrite(self.length)) if s not in self.virtual.errors]
-            slopes = {symbol: Auxiliary(f"slope in {symbol.name}", real=True) for symbol in others}
+            # The energy's slopes in the others are not known, and must not matter.
+            slopes = {symbol: Auxiliary(f"slope in {symbol.name}", real=True) for symbol in self.others}
             slopes |= dict(zip(argument.errors, self.metric.slopes, strict=True))
             self.function = self.metric.energy
             self.rate = sp.Add(*(slope * loop.rate(symbol) for symbol, slope in slopes.items()))
 
-    def claims(self) -> list[Claim]:
-        claims = super().claims()
+    def _assumptions(self) -> Iterator[Claim]:
         if self.metric.rate is not None:
-            claims.append(attempt("contraction", lambda: self._contraction("contraction", self.metric.rate)))
-        return [*claims, *self._geodesic()]
+            yield attempt("contraction", lambda: self._contraction("contraction", self.metric.rate))
+        for claim in super()._assumptions():
+            yield attempt("jump", self._jump) if claim.name == "jump" and self.metric.energy is not None else claim
+        yield from self._geodesic()
 
-    def _square(self, vector: list[sp.Expr], other: list[sp.Expr] | None = None) -> sp.Expr:
-        matrix, other = self.metric.matrix, other or vector
-        return sp.Add(*(matrix[i, j] * vector[i] * other[j] for i, j in np.argwhere(matrix != 0).tolist()))
+    def _square(self, vector: list[sp.Expr]) -> sp.Expr:
+        matrix = self.metric.matrix
+        return sp.Add(*(matrix[i, j] * vector[i] * vector[j] for i, j in np.argwhere(matrix != 0).tolist()))
+
+    def _rates(self, symbols: list[sp.Symbol], ideal: Values) -> dict[sp.Symbol, sp.Expr]:
+        return {s: self.loop.form(self.loop.rate(s), ideal, drop_rounding=True).expression() for s in symbols}
+
+    def _displaced(self, images: Values) -> dict[sp.Symbol, sp.Expr]:
+        """Aδ, where A is the Jacobian of these functions of the error."""
+        along = dict(zip(self.loop.errors, self.virtual.errors, strict=True))
+        return {along[e]: total_derivative(images[e], lambda s: along.get(s, sp.S.Zero)) for e in along}
 
     def _shrinking(self, ideal: Values, rate: sp.Expr) -> sp.Expr:
         """−δᵀ(Ṁ + AᵀM + MA + 2λM)δ, in the states."""
-        loop, displacement = self.loop, self.virtual.errors
-        flows = [loop.form(loop.rate(error), ideal, drop_rounding=True).expression() for error in loop.errors]
-        moved = [
-            sp.Add(*(partial_derivative(flow, e) * d for e, d in zip(loop.errors, displacement, strict=True)))
-            for flow in flows
-        ]
-        loop.bindings |= {Auxiliary(f"d({d.name})/dt", real=True): v for d, v in zip(displacement, moved, strict=True)}
-        growth = loop.form(loop.rate(self.length) + 2 * rate * self.length, ideal, drop_rounding=True)
-        return -growth.expression().xreplace(loop.coordinates.definitions)
+        loop, flows, drifts = self.loop, self._rates(self.loop.errors, ideal), self._rates(self.others, ideal)
+        if self.metric.energy is not None:
+            # Each point of the curve flows by its own error, but the others move by the one at the curve's end.
+            drifts = {symbol: drift.xreplace(self.ends) for symbol, drift in drifts.items()}
+        length, rates = loop.coordinates.rewrite(self.length), flows | drifts | self._displaced(flows)
+        growth = total_derivative(length, lambda symbol: rates.get(symbol, sp.S.Zero)) + 2 * rate * length
+        return -loop.form(growth, ideal, drop_rounding=True).expression().xreplace(loop.coordinates.definitions)
+
+    def _hidden(self, images: Values) -> list[sp.Symbol]:
+        """Functions that vary with the error, but are mere symbols to a Jacobian."""
+        loop, arguments = self.loop, self.loop.subject.function_arguments
+        varying = {*loop.errors, *loop.coordinates.replaced}
+        return [s for s in symbols_in(*images.values()) if not varying.isdisjoint(symbols_in(*arguments.get(s, ())))]
+
+    def _may_jump(self, images: Values) -> bool:
+        return may_jump(images.values(), self.loop.errors) or may_jump(self.entries, symbols_in(*self.entries))
 
     def _prove(self, ideal: Values) -> Proof:
         if self.metric.energy is None:
@@ -67,7 +92,11 @@ class ContractionCheck(LyapunovCheck):
     def _positive(self) -> Claim:
         if self.metric.energy is None:
             return super()._positive()
-        return self._judge("positive_definite", "the metric is positive definite", self.length, Positivity.DEFINITE)
+        claim = self._judge("positive_definite", "the metric is positive definite", self.length, Positivity.DEFINITE)
+        at_any_time = self.length.xreplace({TIME: Auxiliary("some time", nonnegative=True)})
+        if claim.verdict is Verdict.SAMPLED and prove_definite(self.virtual, at_any_time).definite:
+            return Claim(claim.name, Verdict.UNDECIDED, "the metric may fade with time, and then not bound the error")
+        return claim
 
     def _decrease(self) -> Claim:
         if self.metric.energy is None:
@@ -85,12 +114,33 @@ class ContractionCheck(LyapunovCheck):
         statement = "with ideal estimates dM/dt + A'M + MA " + (
             f"<= -2 * {text(rate)} * M" if rate else "is negative definite, so the energy falls"
         )
+        statement += ", but for the displacement" * any(each.home is not None for each in self.learned)
+        flows = self._rates(self.loop.errors, self.ideal)
+        if hidden := self._hidden(flows):
+            return Claim(name, Verdict.UNDECIDED, f"the error's Jacobian needs the slope of {hidden[0]}, a function")
         form = self._shrinking(self.ideal, rate or sp.S.Zero)
         claim = self._judge(name, statement, form, Positivity.SEMIDEFINITE if rate else Positivity.DEFINITE)
-        estimates = [symbol for symbol in symbols_in(form) if symbol in self.loop.estimates]
-        if claim.verdict is Verdict.REFUTED and (estimates or not self.is_unique):
+        if claim.verdict is not Verdict.REFUTED:
+            detail = "the metric or the error's dynamics may jump, which their derivatives do not show"
+            return Claim(name, Verdict.UNDECIDED, detail) if self._may_jump(flows) else claim
+        if form.has(*self.ends.values()):
+            detail = f"it was not shown that {statement}, where the error moves what the metric depends on"
+            return Claim(name, Verdict.UNDECIDED, detail)
+        if form.has(*self.loop.estimates) or not self.is_unique:
             return Claim(name, Verdict.UNDECIDED, f"{claim.detail}, for the ideal values tried; declare them with of=")
         return claim
+
+    def _jump(self) -> Claim:
+        """A jump that keeps zero in its place, and shortens every displacement, lowers the energy."""
+        loop, jumps, statement = self.loop, self.loop.subject.jumps, "each jump lowers Q"
+        after = {e: loop.form(value.xreplace(jumps)).expression() for e, value in self.argument.errors.items()}
+        rests = all(loop.form(value, loop.at_rest).is_zero for value in after.values())
+        if rests and jumps.keys().isdisjoint(self.others) and not (self._hidden(after) or self._may_jump(after)):
+            length = loop.coordinates.rewrite(self.length)
+            loss = (length - length.xreplace(after | self._displaced(after))).xreplace(loop.coordinates.definitions)
+            if (claim := self._judge("jump", statement, loss, Positivity.DEFINITE)).verdict is not Verdict.REFUTED:
+                return claim
+        return Claim("jump", Verdict.UNDECIDED, f"it was not shown that {statement}")
 
     def _judge(self, name: str, statement: str, form: sp.Expr, needed: Positivity) -> Claim:
         self.proofs.append(proof := prove_definite(self.virtual, form))

@@ -122,7 +122,7 @@ def jump_claims(loop: Loop, function: sp.Expr) -> Iterator[Claim]:
         )
     elif point := counterexample(Samples(loop, [proof.expression]), proof.expression, zero_fails=False):
         # Between samples Q may fall by more than a jump adds.
-        yield Claim("jump", Verdict.UNDECIDED, f"a jump raises Q, for one at {named(point)}")
+        yield Claim("jump", Verdict.UNDECIDED, f"a jump raises Q, for example at {named(point)}")
     else:
         yield Claim("jump", Verdict.UNDECIDED, f"it was not shown that {statement}")
     detail = (
