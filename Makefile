@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 PLOT := build/wing_rock/wing_rock.png
 
-.PHONY: demo test lint bench generated
+.PHONY: demo test lint bench figures generated
 
 demo: .venv/installed-core
 	$(BIN)/adaptgen build wing_rock
@@ -26,6 +26,9 @@ bench: .venv/installed-bench
 	$(BIN)/python benchmarks/laws.py
 	$(BIN)/python benchmarks/least_squares.py
 	$(BIN)/python benchmarks/commands.py
+
+figures: .venv/installed-core
+	$(BIN)/python reproduction/paper_figures.py
 
 # The committed examples, which a test compares with what the models give now.
 generated: .venv/installed-core

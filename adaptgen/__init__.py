@@ -40,11 +40,13 @@ if TYPE_CHECKING:
     from adaptgen.laws.potentials import Entropy, Hypentropy, PNorm, Potential
     from adaptgen.laws.regression import Regression
     from adaptgen.laws.sets import Ball, Box, Simplex
+    from adaptgen.model.expectations import Always, Rms
     from adaptgen.model.loader import load
     from adaptgen.model.model import Model
 
 __all__ = [
     "AdaptgenError",
+    "Always",
     "Ball",
     "Barrier",
     "Box",
@@ -83,6 +85,7 @@ __all__ = [
     "RefutedError",
     "Regression",
     "Regularizer",
+    "Rms",
     "SigmaModification",
     "Simplex",
     "StaleError",
@@ -141,6 +144,7 @@ _MODULES = (
     "features.spectra",
     "features.structures",
     "laws.contraction",
+    "model.expectations",
     "model.model",
     "model.loader",
     "commands",

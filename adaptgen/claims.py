@@ -9,6 +9,7 @@ from typing import Literal
 import sympy as sp
 
 from adaptgen.algebra.exact import Cells
+from adaptgen.algebra.mechanics import Mechanism
 from adaptgen.program.nodes import Variable
 from adaptgen.program.statements import Program
 
@@ -183,6 +184,12 @@ class Subject:
     """Is this the fixed-rate form of a step that takes its interval as an argument?"""
     pushes: Mapping[Variable, Cells] = field(default_factory=dict)
     """For a kernel or a network, the local that holds how far it is pushed at this sample, and its symbols."""
+    mechanisms: Sequence[Mechanism] = ()
+    limited: Mapping[str, bool] = field(default_factory=dict)
+    """The controls that can differ from their demand, and whether each is hedged."""
+    barriers: Sequence[Sequence[sp.Expr]] = ()
+    """For each safety condition, what must not be negative at the start."""
+    start: dict[sp.Symbol, sp.Expr] = field(default_factory=dict)
     jumps: Mapping[sp.Symbol, sp.Expr] = field(default_factory=dict)
     """Those of the real step. This one has them spread over the sample."""
 

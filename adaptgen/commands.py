@@ -15,12 +15,14 @@ from adaptgen.errors import AdaptgenError, StaleError
 from adaptgen.files import replacing, require_replaceable, written_by_adaptgen
 from adaptgen.model.declarations import Scenario
 from adaptgen.model.loader import ModelLike, load
+from adaptgen.model.model import Model
 from adaptgen.reporting.derivation import DerivationText
 from adaptgen.reporting.plots import require_plot_format, write_plot, write_replay_plot
 from adaptgen.reporting.summaries import banner
+from adaptgen.running import overlays
 from adaptgen.running.replay import Replay, Replayer
 from adaptgen.running.results import CsvWriter, Simulation
-from adaptgen.running.simulation import Progress, Simulator, choose_scenario
+from adaptgen.running.simulation import Prepared, Progress, Simulator, choose_scenario, prepare, prepare_again
 from adaptgen.verification.verdicts import Verification
 from adaptgen.verification.verifier import verify_subject
 
@@ -89,10 +91,13 @@ def simulate(
     out: PathLike | None = None,
     plot: PathLike | None = None,
     progress: Progress | None = None,
+    without_adaptation: bool = False,
+    ideal: bool = False,
 ) -> Simulation:
     """Runs the generated step against the plant: as C if there is a compiler, and otherwise as numpy.
 
-    A run that diverges is logged as a warning, and returns its samples so far with `divergence` set.
+    A run that diverges is logged as a warning, and returns its samples so far with `divergence` set. So is an
+    expectation that is not met. `without_adaptation` and `ideal` add those runs to `overlays`, and to the plot.
     """
     _require_choice("backend", backend, [None, *_PRINTERS])
     chosen, loaded = _precision(precision), load(model)
@@ -103,7 +108,10 @@ def simulate(
     if figure:
         require_plot_format(figure)
     require_replaceable(*filter(None, (table, figure)))
-    return _simulate(design(loaded), run, backend, chosen, table, figure, progress)
+    changes = {"without adaptation": overlays.without_adaptation} if without_adaptation else {}
+    changes |= {"ideal": overlays.ideal} if ideal else {}
+    others = {name: change(loaded, run) for name, change in changes.items()}
+    return _simulate(prepare_again(loaded, run, backend, chosen), run, table, figure, progress, others)
 
 
 def replay(
@@ -158,27 +166,37 @@ def build(
     table, figure = folder / f"{name}.csv", folder / f"{name}.png"
     require_replaceable(table, figure)
     files = _write(sources)
-    simulation = _simulate(designed, choose_scenario(designed.model, None, None), None, chosen, table, figure, progress)
+    run = choose_scenario(designed.model, None, None)
+    simulation = _simulate(prepare(designed, run, None, chosen), run, table, figure, progress)
     return Build(derivation, verification, [*files, table, figure], simulation)
 
 
 def _simulate(
-    designed: Design,
+    prepared: Prepared,
     scenario: Scenario,
-    backend: str | None,
-    precision: Precision,
     table: Path | None,
     figure: Path | None,
     progress: Progress | None,
+    others: Mapping[str, tuple[Model, Scenario]] | None = None,
 ) -> Simulation:
-    simulator = Simulator(designed, scenario, backend, precision)
+    simulator = Simulator(prepared, scenario)
     with ExitStack() as stack:
         writer = CsvWriter(stack.enter_context(replacing(table)), simulator.columns) if table else None
         result = simulator.run(progress, writer.write if writer else None)
-    if result.divergence:
-        logging.getLogger("adaptgen").warning(f"the simulation {result.divergence.message}")
+    for name, (model, changed) in (others or {}).items():
+        exact = Precision.FLOAT64 if name == "ideal" else prepared.precision
+        result.overlays[name] = Simulator(prepare(design(model), changed, prepared.backend, exact), changed).run(
+            progress
+        )
+    unmet = [f"expected {each.expectation}, but {each.detail}" for each in result.findings if each.met is False]
+    for warning in [
+        *result.warnings,
+        *unmet,
+        *([f"the simulation {result.divergence.message}"] if result.divergence else []),
+    ]:
+        logging.getLogger("adaptgen").warning(warning)
     if figure:
-        write_plot(designed, result, figure)
+        write_plot(prepared.design, result, figure)
     return result
 
 

@@ -35,6 +35,8 @@ def require_replaceable(*paths: Path) -> None:
     """Called before the work that fills the files, so that a refusal costs nothing."""
     for path in paths:
         with _explained(path):
+            if blocking := next((parent for parent in path.parents if parent.is_file()), None):
+                raise AdaptgenError(f"cannot write {path}: {blocking} is a file", "choose a folder for the output")
             # An empty file, such as mktemp makes, has nothing to lose.
             empty = path.is_file() and path.stat().st_size == 0
             if os.path.lexists(path) and not empty and not written_by_adaptgen(path):

@@ -9,6 +9,7 @@ DERIVATIVE_ORDER = 8
 BANK_NUMBERS = 2**27  # tables and weights together: 1 GiB in float64
 LAYERS = 256
 UNITS = 2**15  # in all the hidden layers of a network, whose values live on the stack
+CORNERS = 64  # of the unknowns' ranges, in one safety condition
 INEQUALITIES = 1024
 COUPLED = 2**18  # numbers in one matrix of a solver, which lives on the stack
 WINDOW = 2**22  # numbers in the ring of a sliding window

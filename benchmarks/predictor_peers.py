@@ -1,7 +1,7 @@
 """One step of the Hamiltonian predictor, written for each peer in each way that might be its fastest.
 
     e = xh - x;  psi = cos(xh @ w + b);  alpha += rate * psi * ((J.T @ e) @ w)
-    f = J @ (w @ (alpha * psi));  xh += hold * (f - k * e)
+    f = J @ (w @ (alpha * psi));  xh += dt * f - pull * e
 
 J = [[0, I], [-I, 0]] is never multiplied out. Runners start from alpha = 0 and xh = start, and return each f.
 The table w is read three times, or twice with xh and J.T @ e stacked; blocks keep it in cache between the reads.
@@ -23,8 +23,8 @@ class Problem:
     w: np.ndarray  # n by K, in radians; n is even
     b: np.ndarray
     rate: np.floating
-    hold: np.floating
-    k: np.floating
+    dt: np.floating
+    pull: np.floating
     start: np.ndarray
     samples: np.ndarray  # a row for each step
 
@@ -45,7 +45,7 @@ def numpy_runners(p: Problem) -> Runners:
             psi = np.cos(xh @ p.w + p.b)
             alpha += p.rate * psi * ((-sign * e[order]) @ p.w)
             outputs[t] = sign * (p.w @ (alpha * psi))[order]
-            xh += p.hold * (outputs[t] - p.k * e)
+            xh += p.dt * outputs[t] - p.pull * e
         return outputs
 
     def in_place(tables: list[np.ndarray], phases: list[np.ndarray], stacked: bool) -> np.ndarray:
@@ -67,7 +67,7 @@ def numpy_runners(p: Problem) -> Runners:
                 psi *= alpha
                 f += np.dot(w, psi)
             np.multiply(sign, f[order], out=f)
-            xh += p.hold * (f - p.k * e)
+            xh += p.dt * f - p.pull * e
         return outputs
 
     cuts = -(-p.w.nbytes // 2**19)  # half a megabyte stays in the second cache
@@ -97,7 +97,7 @@ def jax_runners(p: Problem) -> Runners:
             psi = jnp.cos(phase + p.b)
             alpha = alpha + psi * slope
             f = sign * jnp.einsum(f"{layout},k->n", w, alpha * psi)[order]
-            return (alpha, xh + p.hold * (f - p.k * e)), f
+            return (alpha, xh + p.dt * f - p.pull * e), f
 
         return scan_runner(step, (np.zeros_like(p.b), p.start), p.samples)
 
@@ -110,7 +110,7 @@ def jax_runners(p: Problem) -> Runners:
 
 def numba_runners(p: Problem) -> Runners:
     n, count = p.w.shape  # constants to the compiler, as they are in generated C
-    rate, hold, gain, zero = p.rate, p.hold, p.k, p.w.dtype.type(0)
+    rate, dt, pull, zero = p.rate, p.dt, p.pull, p.w.dtype.type(0)
     order, sign = _swap(p)
     width = 512 // p.w.itemsize  # a block of 60 rows stays in the first cache
 
@@ -177,7 +177,7 @@ def numba_runners(p: Problem) -> Runners:
                 sweep(w, b, alpha, xh * unit, turned * unit, total)
                 for i in range(n):
                     outputs[t, i] = sign[i] * unit * total[order[i]]
-                    xh[i] += hold * (outputs[t, i] - gain * (xh[i] - samples[t, i]))
+                    xh[i] += dt * outputs[t, i] - pull * (xh[i] - samples[t, i])
             return outputs
 
         return partial(run, np.ascontiguousarray(w), b, p.start, p.samples)
@@ -212,7 +212,7 @@ def casadi_runners(p: Problem) -> Runners:
         learned = alpha + psi * slope
         weight = learned * psi
         f = times_j(casadi.vertcat(*(casadi.dot(row, weight) for row in rows)) if by_row else (weight.T @ w).T)
-        following = casadi.vertcat(learned, xh + float(p.hold) * (f - float(p.k) * e))
+        following = casadi.vertcat(learned, xh + float(p.dt) * f - float(p.pull) * e)
         function = casadi.Function("peer_step", [x, state, w, b], [f, following])
         runners |= compiled_runners(name, function, p.samples, start, [p.w.T, p.b])
     return runners

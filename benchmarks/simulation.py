@@ -100,13 +100,18 @@ def compare(scratch: str) -> None:
         "cold: new process, compiling": min(first_call(f"{scratch}/{attempt}") for attempt in range(3)),
         "cached: new process": min(first_call(f"{scratch}/0") for _ in range(3)),
     }
-    runs, notes = {"cached: same process": lambda: ag.simulate("mrac")}, {}
+    model = ag.load("mrac")
+    runs, notes = (
+        {"cached: same process": lambda: ag.simulate("mrac"), "the same Model again": lambda: ag.simulate(model)},
+        {},
+    )
+    own = list(runs)
     settings = fastest_settings(result.time[::100], exact[::100], error)
     for name, stride in (("every sample", 1), ("every 100th sample", 100)):
         runs[name] = partial(peer, result.time[::stride], *settings)
         notes[name] = f"error {np.abs(runs[name]() - exact[::stride]).max():.2g}"
-    best = best_seconds(runs, rounds=5)
-    ours["cached: same process"] = best["cached: same process"]
+    best = best_seconds(runs, rounds=9)
+    ours |= {name: best[name] for name in own}
 
     print("python-control with {}, tolerance {:g}, restarts at the switches {}".format(*settings))
     for name, note in notes.items():

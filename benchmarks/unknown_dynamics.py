@@ -38,7 +38,7 @@ def predictor(count: int, precision: str) -> tuple:
     n, gain, k = 60, 500, 5
     features, samples = ag.Fourier(count, length_scale=10, structure="symplectic"), circle(1_000_000 // count, n)
     w, b = (math.tau * table for table in features.tables(n))
-    values = (w, b, -DT * gain * 2 / count, -math.expm1(-k * DT) / k, k, samples[0], samples)
+    values = (w, b, -DT * gain * 2 / count, DT, -math.expm1(-k * DT), samples[0], samples)
     p, exact = (predictor_peers.Problem(*cast(each, *values)) for each in (precision, "float64"))
     compiled, controller = generated(predictor_model(features, samples[0], gain, k), p.samples, "f_hat")
     return predictor_peers, p, exact, compiled, lambda: stepped(controller(), p.samples, "f_hat")

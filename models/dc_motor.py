@@ -8,7 +8,7 @@ m = ag.Model("dc_motor", dt=0.001)
 
 R, L, K = 1.2, 0.001, 0.05  # a 24 V motor: ohm, henry, and N·m/A or V·s/rad
 angle, speed, current = m.state("angle"), m.state("speed"), m.state("current", measured=False)
-voltage = m.control("voltage")
+voltage = m.control("voltage", limits=(-24, 24))
 goal = m.input("goal", simulated=5 * (2 - sp.cos(3 * m.t) - sp.cos(8 * m.t)), derivatives=2)
 inertia = m.unknown("inertia", true=4e-4, positive=True)  # kg·m², with the load's
 viscous, coulomb, load = m.unknown("viscous", true=2e-4), m.unknown("coulomb", true=0.015), m.unknown("load", true=0.06)

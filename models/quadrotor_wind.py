@@ -7,7 +7,8 @@ import adaptgen as ag
 m = ag.Model("quadrotor_wind", dt=0.004)
 
 # Metres, with z up. The thrust is a force in newtons, which a faster attitude loop is taken to deliver.
-p, v, thrust = m.state("p", 3, initial=[0, 0, 2]), m.state("v", 3), m.control("thrust", 3)
+p, v = m.state("p", 3, initial=[0, 0, 2]), m.state("v", 3)
+thrust = m.control("thrust", 3, limits=([-12, -12, 0], [12, 12, 30]))
 phase = 0.8 * (m.t - 2 * sp.tanh(m.t / 2))  # from rest
 goal = m.input("goal", simulated=[3 * sp.sin(phase), 1.5 * sp.sin(2 * phase), 3 - sp.cos(phase)], derivatives=2)
 mass = m.unknown("mass", true=1.4, range=(0.8, 2.5))

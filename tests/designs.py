@@ -144,7 +144,7 @@ def pendulum(m):
 
 
 @sound
-def two_link_arm(m):
+def arm_by_hand(m):
     q, v, torque = m.state("q", 2), m.state("v", 2), m.control("torque", 2)
     a = m.unknown("a", true=[3.34, 0.97, 1.03923, 0.6])
     goal = sp.Matrix([sp.pi / 6, sp.pi / 4]) * (1 - sp.cos(2 * sp.pi * m.t))

@@ -173,7 +173,18 @@ def test_names_stay_apart_in_latex():
     assert r"y = \hat{\theta}_{1} \theta \theta_{2}" in str(ag.derive(m, latex=True))
 
 
-PAGES_WITH_PYTHON = ("model-file", "laws", "commands", "data", "logs", "functions", "prediction", "sizing")
+PAGES_WITH_PYTHON = (
+    "model-file",
+    "laws",
+    "commands",
+    "data",
+    "logs",
+    "functions",
+    "prediction",
+    "sizing",
+    "mechanics",
+    "limits",
+)
 
 
 def test_help_imports_nothing_heavy():

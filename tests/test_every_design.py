@@ -14,7 +14,9 @@ from adaptgen.model.loader import shipped_models
 
 # The arm's mass matrix is positive definite only for some parameters, and none are declared.
 NOT_PROVED = {
-    "two_link_arm": {"positive_definite": "sampled"},
+    "arm_by_hand": {"positive_definite": "sampled"},
+    **{name: {"mass_matrix": "sampled", "positive_definite": "sampled"} for name in ("two_link_arm", "payload_arm")},
+    "seven_link_arm": dict.fromkeys(["mass_matrix", "positive_definite", "regressor"], "sampled"),
     # Its shares are known only by their true values.
     "mixture_weights": {"ideal_in_set": "sampled", "ideal_in_domain": "sampled"},
     "double_well": {"convex_loss": "undecided"},
@@ -22,14 +24,17 @@ NOT_PROVED = {
     "unstable_network": {"cancellation": "undecided", "decrease": "undecided"},
     "ten_body": {"displacement": "sampled"},
     "hybrid_predictor": {"displacement": "sampled"},
-    "curved_metric": {"decrease": "sampled", "contraction": "sampled"},
 }
 ASSUMPTIONS = {
     "lti_fourier": {"approximation"},
+    "quadrotor_wind": {"approximation", "limits"},
+    "dc_motor": {"limits"},
+    "payload_arm": {"limits"},
+    "cruise_safety": {"limits", "safety", "zero_dynamics"},
     "lti_kernel": {"kernel"},
     "unstable_fourier": {"approximation"},
     "ten_body": {"approximation", "reference_model"},
-    "hybrid_predictor": {"approximation", "intervals", "reference_model"},
+    "hybrid_predictor": {"approximation", "intervals", "reference_model", "uneven_samples"},
     "curved_metric": {"geodesic", "ranges"},
     "bank_and_parameter": {"approximation"},
     "wide_bank": {"approximation", "rounding"},

@@ -250,7 +250,7 @@ def test_true_values_and_scenarios_never_reach_the_source(tmp_path, target):
 
 
 def test_the_same_model_gives_the_same_bytes(tmp_path):
-    for name in ("two_link_arm", "beside_lqr", "bank_and_parameter", "hostile_names"):
+    for name in ("arm_by_hand", "beside_lqr", "bank_and_parameter", "hostile_names"):
         model = tmp_path / f"{name}_model.py"
         model.write_text(f"from designs import DESIGNS\nm = DESIGNS[{name!r}]()")
         ag.generate(DESIGNS[name](), "c", tmp_path / name)

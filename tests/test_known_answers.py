@@ -78,7 +78,7 @@ def test_updating_before_the_control_raises_the_gain_limit():
 
 
 def test_the_two_link_arm_reaches_the_published_estimates():
-    model = DESIGNS["two_link_arm"]()
+    model = DESIGNS["arm_by_hand"]()
     model.dt = sp.Rational(1, 50_000)
     run = ag.simulate(model, seconds=3)
     assert run.final["a_hat"] == pytest.approx([0.1735, 0.6606, 1.7592, 1.3201], rel=0.01)

@@ -53,8 +53,7 @@ def test_its_errors_fall_with_the_count_of_features(prediction):
     assert prediction.power_law("error")[0] == pytest.approx(0.84, abs=0.1)
 
 
-@pytest.mark.xfail(strict=True, reason="holding x over a sample inflates the field by k·dt/2, a floor under its error")
-def test_its_interpolation_error_falls_as_fast_as_with_no_hold(prediction):
+def test_its_interpolation_error_falls_as_a_power_of_the_count(prediction):
     assert prediction.power_law("misfit")[0] == pytest.approx(0.88, abs=0.1)
 
 

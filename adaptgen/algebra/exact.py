@@ -1,8 +1,10 @@
 """Reading users' numbers and expressions as exact sympy, in a small set of functions."""
 
 import math
-from collections.abc import Callable, Iterator
+import operator
+from collections.abc import Callable, Iterator, Mapping
 from fractions import Fraction
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -58,6 +60,17 @@ def exact(expression: sp.Basic) -> sp.Basic:
     return visit(expression)
 
 
+def substituted(expression: sp.Basic, values: Mapping[sp.Symbol, sp.Expr]) -> sp.Basic:
+    """Like `xreplace`, which would visit a shared part each time that it is used."""
+
+    @cache
+    def visit(node: sp.Basic) -> sp.Basic:
+        args = tuple(map(visit, node.args))
+        return values.get(node, node) if all(map(operator.is_, args, node.args)) else node.func(*args)
+
+    return visit(expression) if values else expression
+
+
 def nodes(*expressions: sp.Basic) -> Iterator[sp.Basic]:
     """Each distinct subexpression once, outermost first."""
     seen: set[sp.Basic] = set()
@@ -85,7 +98,7 @@ def map_cells(function: Callable[..., Any], *arrays: Cells) -> Cells:
     return np.asarray(np.frompyfunc(function, len(arrays), 1)(*arrays), dtype=object)
 
 
-def read_cells(value: Any, what: str, infinite: bool = False) -> Cells:
+def read_cells(value: Any, what: str, infinite: bool = False, shared: bool = False) -> Cells:
     """Reads a number, an expression, a sympy or numpy matrix, or nested lists. A column becomes a vector."""
     if isinstance(value, sp.MatrixExpr):
         value = value.as_explicit()
@@ -97,7 +110,7 @@ def read_cells(value: Any, what: str, infinite: bool = False) -> Cells:
         cells = cells[..., 0]
     if cells.ndim > 2 or cells.size == 0:
         raise ModelError(f"{what} has shape {cells.shape}", "give a scalar, a vector or a matrix")
-    return map_cells(lambda cell: _read_cell(cell, what, infinite), cells)
+    return map_cells(lambda cell: _read_cell(cell, what, infinite, shared), cells)
 
 
 def read_number(value: Any, what: str, positive: bool = False) -> sp.Expr:
@@ -116,7 +129,7 @@ def read_count(value: Any, what: str, least: int, most: int) -> int:
     return int(value)
 
 
-def _read_cell(cell: Any, what: str, infinite: bool) -> sp.Expr:
+def _read_cell(cell: Any, what: str, infinite: bool, shared: bool) -> sp.Expr:
     if isinstance(cell, sp.MatrixBase) and cell.shape == (1, 1):
         cell = cell[0]
     if isinstance(cell, list | tuple | np.ndarray | sp.MatrixBase):
@@ -133,7 +146,7 @@ def _read_cell(cell: Any, what: str, infinite: bool) -> sp.Expr:
         raise ModelError(f"{what} holds {cell!r}, which is not a numeric expression", remedy)
     if infinite and expression in (sp.oo, -sp.oo):
         return expression
-    _require_modest(expression, what)
+    _require_modest(expression, what, shared)
     expression = exact(expression)
     for node in nodes(expression):
         value = node.evalf() if node.is_number and not node.is_Rational else node
@@ -145,17 +158,17 @@ def _read_cell(cell: Any, what: str, infinite: bool) -> sp.Expr:
     return expression
 
 
-def _require_modest(expression: sp.Basic, what: str) -> None:
+def _require_modest(expression: sp.Basic, what: str, shared: bool) -> None:
     """Measured level by level: sympy's own traversals overflow the stack on what this refuses."""
     level, total = {id(expression): (expression, 1)}, 0
-    for _ in range(limits.EXPRESSION_DEPTH):
+    for _ in range(depth := limits.EXPRESSION_DEPTH * (1 + shared)):
         below: dict[int, tuple[sp.Basic, int]] = {}
         for node, uses in level.values():
-            total += uses
+            total += 1 if shared else uses
             for arg in node.args:
                 below[id(arg)] = (arg, uses + below.get(id(arg), (arg, 0))[1])
         limits.require_at_most(total, limits.EXPRESSION_NODES, f"the size of {what}", "simplify it")
         if not below:
             return
         level = below
-    raise ModelError(f"{what} is nested more than {limits.EXPRESSION_DEPTH} deep", "simplify it")
+    raise ModelError(f"{what} is nested more than {depth} deep", "simplify it")

@@ -88,14 +88,28 @@ def _folded(total: sp.Add) -> sp.Expr:
     groups: dict[sp.Expr, dict[int, sp.Expr]] = defaultdict(dict)
     for term in total.args:
         indices = [set(_INDEX.findall(symbol.name)) for symbol in symbols_in(term) if _INDEX.search(symbol.name)]
-        if len(indices) > 1 and len(shared := set.intersection(*indices)) == 1:
+        alone = len(indices) == 1 and len(total.args) > _MAX_EQUATIONS and not term.as_coeff_Mul()[1].is_Symbol
+        if (alone or len(indices) > 1) and len(shared := set.intersection(*indices)) == 1:
             index = shared.pop()
-            groups[_reindexed(term, {index: "k"})][int(index)] = term
-    for general, terms in groups.items():
-        if len(terms) >= _SHORTEST_SUM and sorted(terms) == list(range(len(terms))):
+            # On a diagonal, the index may run along either axis or both.
+            for general in {_reindexed(term, {index: "k"}), *(_along(term, index, axis) for axis in (0, -1))}:
+                groups[general][int(index)] = term
+    for general, terms in sorted(groups.items(), key=lambda pair: (-len(pair[1]), str(pair[0]))):
+        whole = len(terms) >= _SHORTEST_SUM and sorted(terms) == list(range(len(terms)))
+        if whole and set(terms.values()) <= set(sp.Add.make_args(total)):
             coefficient, body = general.as_coeff_Mul()
             total += coefficient * SumOver(body) - sp.Add(*terms.values())
     return total
+
+
+def _along(term: sp.Expr, index: str, axis: int) -> sp.Expr:
+    """With k for the index, but on one axis alone of a diagonal entry."""
+    diagonal, kept = f"[{index}]" * 2, f"[{index}][k]" if axis else f"[k][{index}]"
+    names = {
+        s: s.name.replace(diagonal, kept) if diagonal in s.name else s.name.replace(f"[{index}]", "[k]")
+        for s in symbols_in(term)
+    }
+    return term.xreplace({symbol: Auxiliary(name) for symbol, name in names.items()})
 
 
 class _Printer(StrPrinter):

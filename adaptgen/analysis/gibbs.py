@@ -23,6 +23,7 @@ from adaptgen.design.system import Expander
 from adaptgen.errors import AdaptgenError, Place
 from adaptgen.model.declarations import Role
 from adaptgen.model.loader import ModelLike, load
+from adaptgen.model.scenarios import read_overrides
 
 Density = tuple[ArrayLike, ArrayLike] | Callable[[Array], ArrayLike]
 """A Gaussian's mean and covariance, or a function of an array with a row for each point. It is cut off at the set."""
@@ -50,7 +51,7 @@ def gibbs(
         )
     if any(-row in update.rows for row in update.rows):
         raise AdaptgenError("a set with an equality has no volume", "use the equality to remove an estimate", place)
-    known = loaded.values(Role.INPUT, Role.TUNABLE, Role.UNKNOWN) | loaded.overrides(values, "values", *Role)
+    known = loaded.values(Role.INPUT, Role.TUNABLE, Role.UNKNOWN) | read_overrides(loaded, "values", values, *Role)
 
     def definition(symbol: sp.Symbol) -> tuple[sp.Expr, Place] | None:
         if symbol == TIME or symbol in symbols:

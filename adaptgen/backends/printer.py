@@ -37,6 +37,7 @@ MEMBERS = {
 _WARNINGS = {
     nodes.Status.NOT_LEARNED: "the outputs are new, but a law kept its last feasible estimates",
     nodes.Status.FULL: "the outputs are new, but a kernel has no room to learn from the sample",
+    nodes.Status.INFEASIBLE: "no control was safe, and the outputs are the least unsafe",
 }
 
 Printed = tuple[str, Precedence]

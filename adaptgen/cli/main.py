@@ -51,7 +51,8 @@ def _adaptgen(
 ) -> None:
     """Derive, verify and generate adaptive controllers as standalone C or numpy.
 
-    Exit status is 0 for success, 1 for a refuted claim, a diverged run or stale output, and 2 for bad input.
+    Exit status is 0 for success, 1 for a refuted claim, a diverged run, an unmet expectation or stale output,
+    and 2 for bad input.
     """
 
 
@@ -71,7 +72,7 @@ def build(
     simulation = result.simulation
     terminal.say("\n" + (simulation_table(simulation) if simulation else "Not simulated: the model has no scenario."))
     terminal.say("\nWrote\n" + "\n".join(f"  {path}" for path in result.files))
-    raise typer.Exit(1 if simulation and simulation.divergence else 0)
+    raise typer.Exit(1 if simulation and simulation.failed else 0)
 
 
 @app.command()
@@ -128,6 +129,12 @@ def simulate(
     precision: Precision = Real.float64,
     out: Annotated[Path | None, typer.Option(metavar="FILE", help="Write every sample as CSV.")] = None,
     plot: Plot = None,
+    without_adaptation: Annotated[
+        bool, typer.Option("--without-adaptation", help="Overlay a run that does not learn.")
+    ] = False,
+    ideal: Annotated[
+        bool, typer.Option("--ideal", help="Overlay the continuous-time law, with perfect sensors.")
+    ] = False,
     json: Json = False,
 ) -> None:
     """Run the generated step against the plant."""
@@ -135,12 +142,14 @@ def simulate(
     from adaptgen.reporting.summaries import simulation_table
 
     with terminal.ProgressBar("Compiling") as bar:
-        result = adaptgen.simulate(model, scenario, seconds, backend, precision, out, plot, bar.advance)
+        result = adaptgen.simulate(
+            model, scenario, seconds, backend, precision, out, plot, bar.advance, without_adaptation, ideal
+        )
     if json:
         terminal.show_json(result.to_json())
     else:
         terminal.say("\n".join([simulation_table(result), *(f"Wrote {path}" for path in (out, plot) if path)]))
-    raise typer.Exit(1 if result.divergence else 0)
+    raise typer.Exit(1 if result.failed else 0)
 
 
 @app.command()

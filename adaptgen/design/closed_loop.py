@@ -13,7 +13,9 @@ from numpy.typing import NDArray
 
 from adaptgen.algebra.calculus import partial_derivative, switches, total_derivative
 from adaptgen.algebra.exact import Cells, cells_of, map_cells, nodes, symbols_in
+from adaptgen.algebra.floats import evaluate
 from adaptgen.algebra.symbols import TIME
+from adaptgen.design.accelerations import accelerate, roughly
 from adaptgen.design.design import Design
 from adaptgen.design.system import Expander
 from adaptgen.errors import ModelError, Place
@@ -21,14 +23,31 @@ from adaptgen.model.declarations import Declaration, Role, Scenario
 from adaptgen.numerics.runge_kutta import integrate
 from adaptgen.program.builder import Builder, section, size_of, unpack
 from adaptgen.program.names import Namespace
-from adaptgen.program.nodes import ZERO, Counter, Expr, Kind, Number, Scope, View, all_of, is_accepted
+from adaptgen.program.nodes import (
+    ONE,
+    ZERO,
+    Apply,
+    Counter,
+    Expr,
+    Kind,
+    Number,
+    Scope,
+    Span,
+    View,
+    all_of,
+    is_accepted,
+    maximum,
+    select,
+)
 from adaptgen.program.statements import CallStep, Program
+from adaptgen.scalar.jacobian import jacobian
 from adaptgen.scalar.lowering import Lowering
 
 _MOST_SUBSTEPS = 1024
 # Halving the step at a switch, such as dry friction, gains little and could go on at every sample.
 _MOST_SUBSTEPS_IF_SWITCHED = 16
 _RADIANS_PER_SUBSTEP = 0.25
+_POLE_PER_SUBSTEP = 1  # Runge-Kutta is stable up to 2.78
 _LOG_NUMBERS = 2**19
 _LOGGED = (Role.STATE, Role.INPUT, Role.CONTROL, Role.INTERNAL, Role.ESTIMATE, Role.OUTPUT, Role.UNKNOWN_FUNCTION)
 
@@ -37,7 +56,8 @@ _LOGGED = (Role.STATE, Role.INPUT, Role.CONTROL, Role.INTERNAL, Role.ESTIMATE, R
 class ClosedLoop:
     """`start(settings)` prepares the controller, and `run(count, ...)` advances by up to `rows` samples.
 
-    A row of the log holds the signals, the errors, the step's status and the integration error. `times` starts one
+    A row of the log holds the time, the signals, the errors, the step's status and the integration error. `kept`
+    counts the rows before any divergence, and `totals` has their peaks and their sums of squares. `times` starts one
     sample early, and ends one late.
     """
 
@@ -50,6 +70,9 @@ class ClosedLoop:
     noise: NDArray[np.float64]
     """A standard deviation for each element that the step reads, or nothing if there is no noise."""
     switched: bool
+    """Is a large integration error to be expected now and then, as a switch is crossed?"""
+    watched: list[sp.Expr]
+    """The value of each expectation, in terms of time and the signals."""
 
 
 def closed_loop(design: Design, scenario: Scenario) -> ClosedLoop:
@@ -63,16 +86,40 @@ class _LoopWriter:
         self.builder = Builder(Namespace(self.step.program.names))
         self.lowering = Lowering(self.builder)
         self.values = self.model.values(*Role) | scenario.values
+        self.retuned = [
+            each for each in self.model.declared(Role.TUNABLE) if symbols_in(*map(self.values.get, each.symbols.flat))
+        ]
+        self.first = {s: self.values[s].xreplace({TIME: sp.S.Zero}) for each in self.retuned for s in each.symbols.flat}
+        controls = self.model.symbols(Role.CONTROL)
+        delivered = {u: self.system.resolve(scenario.actuators.get(u, u)) for u in controls}
+        self.received = {
+            u: delivered[u] + scenario.disturbance.get(u, 0)
+            for u in controls
+            if u in scenario.actuators | scenario.disturbance
+        }
+        """What the plant gets for each command."""
+        for each in filter(lambda each: each.applied, self.model.declared(Role.CONTROL)):
+            assert each.applied
+            self.values = (
+                dict(zip(each.applied.symbols.flat, map(delivered.get, each.symbols.flat), strict=True)) | self.values
+            )
         for adaptation in self.model.adaptations:
-            adaptation.check_with(scenario.values, scenario.place)
+            adaptation.check_with(scenario.values | self.first, scenario.place)
         self.simulate = Expander(self._definition)
         """Writes an expression in terms of time, the plant's state, settings and what the controller holds."""
         self.states = self.model.declared(Role.STATE)
         self.sensed = [each for each, field in self.step.fields.items() if field.variable.scope is Scope.INPUT]
         self.held = [each for each in self.step.fields if each not in self.sensed and not each.features]
         self.rates = {state: self.simulate(self._rate_of(state)) for state in self.model.symbols(Role.STATE)}
+        self.plants = [plant for plant in self.model.plants if plant.mechanism.accelerations.size]
+        rough = {symbol: rate for plant in self.plants for symbol, rate in roughly(plant, self._driven).items()}
+        self.rough_rates = {state: rate.xreplace(rough) for state, rate in self.rates.items()}
+        self.switched, self.too_stiff = (
+            not self.rates.keys().isdisjoint(symbols_in(*switches(*self.rough_rates.values()))),
+            False,
+        )
         self.jumps = {
-            state: self.simulate(self.system.resolve(scenario.odes.get(state, self.system.differences[state])))
+            state: self.simulate(self._on_rig(state, self.system.differences[state]))
             for state in self.rates
             if state in self.system.differences
         }
@@ -87,7 +134,17 @@ class _LoopWriter:
     def _rate_of(self, symbol: sp.Symbol) -> sp.Expr:
         if symbol in self.model.differences:
             return sp.S.Zero  # between samples
-        return self.system.resolve(self.scenario.odes.get(symbol, self.model.rate_of(symbol)))
+        if self.model.role_of(symbol) is not Role.STATE:
+            return self.system.resolve(self.model.rate_of(symbol))
+        return self._on_rig(symbol, self.system.dynamics.get(symbol, sp.S.Zero))
+
+    def _driven(self, expression: sp.Expr) -> sp.Expr:
+        return self.simulate(self.system.resolve(self.system.resolve(expression).xreplace(self.received)))
+
+    def _on_rig(self, state: sp.Symbol, designed: sp.Expr) -> sp.Expr:
+        """The right side of a state's equation."""
+        right = self.system.resolve(self.scenario.odes.get(state, designed)).xreplace(self.received)
+        return self.system.resolve(right + self.scenario.disturbance.get(state, 0))
 
     def _definition(self, symbol: sp.Symbol) -> tuple[sp.Expr, Place] | None:
         owner, model = self.model.owner.get(symbol), self.model
@@ -124,7 +181,7 @@ class _LoopWriter:
         settable = [*self.constants, *(symbol for each in self.held for symbol in each.symbols.flat)]
         sensed = [symbol for each in self.sensed for symbol in each.symbols.flat]
         noise = [self.scenario.noise.get(symbol, 0) for symbol in sensed] if self.scenario.noise else []
-        width = sum(each.symbols.size for each in self.signals) + len(self.errors) + 2
+        width = 1 + sum(each.symbols.size for each in self.signals) + len(self.errors) + 2
         rows = min(max(_LOG_NUMBERS // width, 16), 4096)
 
         def argument(name: str, *shape: int) -> View:
@@ -145,10 +202,12 @@ class _LoopWriter:
             argument("noise", rows, len(noise)),
             argument("record", rows, width),
         )
+        totals, kept = argument("totals", 2, width), argument("kept", 1)
         # Row k is the control that was applied up to sample k.
         applied = argument("applied", rows + 1 + self.scenario.delay, len(self.model.symbols(Role.CONTROL)))
-        switched = not self.rates.keys().isdisjoint(symbols_in(*switches(*self.rates.values())))
-        with builder.function("run", [count, bound, times, settings, noises, plant, substeps, applied, log]):
+        with builder.function(
+            "run", [count, bound, times, settings, noises, plant, substeps, applied, log, totals, kept]
+        ):
             self.lowering.bind(cells_of(settable[: len(self.constants)]), settings)
             with builder.repeat("k", count) as k:
                 before, now, after = (times[Counter(k.variable, offset)] for offset in range(3))
@@ -161,23 +220,49 @@ class _LoopWriter:
                 builder.emit(CallStep(status.variable))
                 values |= self._collect(applied, k)
                 errors = [values[None]] if self.errors else []
-                builder.pack(log[k], [*(values[each] for each in self.signals), *errors, status, ZERO])
-                builder.break_if(~all_of(is_accepted(status), abs(log[k]) <= bound[0]))
+                builder.pack(log[k], [time, *(values[each] for each in self.signals), *errors, status, ZERO])
+                builder.break_if(~all_of(is_accepted(status), abs(log[k][Span(1, width)]) <= bound[0]))
                 jumped = self.lowering.let("jumped", cells_of(list(self.jumps.values()))) if self.jumps else None
                 if len(self.rates) > len(self.jumps):
-                    most = _MOST_SUBSTEPS_IF_SWITCHED if switched else _MOST_SUBSTEPS
+                    most = _MOST_SUBSTEPS_IF_SWITCHED if self.switched else _MOST_SUBSTEPS
                     builder.assign(log[k][width - 1], self._advance(time, ahead, plant, substeps[0], most))
                 for i, state in enumerate(self.jumps):
                     assert jumped
                     builder.assign(plant[list(self.rates).index(state)], jumped[i])
+                builder.assign(kept[0], ONE, accumulate=True)
+            with builder.repeat("row", Apply("index", kept[0])) as row:
+                builder.assign(totals[0], maximum(totals[0], abs(log[row])))
+                builder.assign(totals[1], Apply("square", log[row]), accumulate=True)
 
         def numbers(symbols: list[sp.Symbol]) -> NDArray[np.float64]:
-            return np.array([self.values[symbol] for symbol in symbols], dtype=float)
+            return np.array([self.first.get(symbol, self.values[symbol]) for symbol in symbols], dtype=float)
 
+        constants = {symbol: self.values[symbol] for symbol in (*self.constants, *self.model.symbols(Role.TUNABLE))}
+        logged = {TIME, *constants, *(symbol for each in self.signals for symbol in each.symbols.flat)}
+        # A derivative of an input that is not declared as a signal is written out.
+        watched = [self.system.resolve(each.value) for each in self.scenario.expectations]
+        watched = [
+            v.xreplace({s: self.simulate(s) for s in symbols_in(v) if s not in logged}).xreplace(constants)
+            for v in watched
+        ]
+        for symbol in (s for s in symbols_in(*watched) if s not in logged):
+            raise ModelError(
+                f"an expectation depends on {symbol}, which a run does not record",
+                "make it an m.output",
+                self.scenario.place,
+            )
         program = builder.program(self.step.program.name, self.step.program.fields)
         initial, deviations = numbers(list(self.rates)), np.array(noise, dtype=float)
         return ClosedLoop(
-            program, rows, self.signals, list(self.errors), initial, numbers(settable), deviations, switched
+            program,
+            rows,
+            self.signals,
+            list(self.errors),
+            initial,
+            numbers(settable),
+            deviations,
+            self.switched and not self.too_stiff,
+            watched,
         )
 
     def _copy(self, each: Declaration, value: Expr, suffix: str) -> View:
@@ -196,12 +281,19 @@ class _LoopWriter:
         """Gives the step its inputs, and returns the signals as they are before it. None holds the errors."""
         self.builder.comment("Sample the plant and the inputs.")
         self.lowering.bind(cells_of(TIME), time)
+        for each in self.retuned:
+            self.builder.assign(
+                self.step.fields[each], self.lowering.lower(each.name, map_cells(self.values.get, each.symbols))
+            )
         values = self._unpack(self.states, plant, "now")
         self._unpack(self.model.declared(Role.CONTROL), applied, "before")
         for each in self.held:
             values[each] = self._copy(each, self.step.fields[each], "before")
         for each in filter(lambda each: each.features, self.step.results):
             self._copy(each, self.step.results[each], "before")
+        sensed = symbols_in(*(self.simulate(symbol) for each in self.sensed for symbol in each.symbols.flat))
+        for mechanical in (each for each in self.plants if not set(sensed).isdisjoint(each.mechanism.accelerations)):
+            accelerate(self.lowering, mechanical, self._driven)
         for each in self.signals:
             if each.role in (Role.INPUT, Role.UNKNOWN_FUNCTION):
                 values[each] = self._evaluate(f"{each.name}_now", each.symbols)
@@ -209,8 +301,18 @@ class _LoopWriter:
             values[None] = self._evaluate("errors", cells_of(list(self.errors.values())))
         noises = unpack(noise, [each.shape for each in self.sensed]) if noise else [ZERO] * len(self.sensed)
         for each, added in zip(self.sensed, noises, strict=True):
-            self.builder.assign(self.step.fields[each], values[each] + added)
+            self.builder.assign(self.step.fields[each], self._quantized(each, values[each] + added))
         return values
+
+    def _quantized(self, each: Declaration, value: Expr) -> Expr:
+        steps = map_cells(lambda symbol: self.scenario.quantize.get(symbol, sp.S.Zero), each.symbols)
+        if not (steps != 0).any():
+            return value
+        step, exact = (
+            self.builder.let(f"{each.name}_{name}", part, each.shape)
+            for name, part in (("step", self.lowering.lower("step", steps)), ("exact", value))
+        )
+        return select(step > 0, step * Apply("floor", exact / step + 0.5), exact)
 
     def _collect(self, applied: View, k: Counter) -> dict[Declaration | None, Expr]:
         """Reads what the step gave, and queues the control behind the delay."""
@@ -222,7 +324,10 @@ class _LoopWriter:
         values: dict[Declaration | None, Expr] = {each: self._copy(each, view, "now") for each, view in sources.items()}
         if late and self.errors:
             values[None] = self._evaluate("errors", cells_of(list(self.errors.values())))
-        self.builder.pack(applied[Counter(k.variable, 1 + self.scenario.delay)], [values[each] for each in controls])
+        self.builder.pack(
+            applied[Counter(k.variable, 1 + self.scenario.delay)],
+            [self._quantized(each, values[each]) for each in controls],
+        )
         self._unpack(controls, applied[Counter(k.variable, 1)], "applied")
         return values
 
@@ -230,19 +335,36 @@ class _LoopWriter:
         def rate(point: View, elapsed: Expr, slope: View) -> None:
             self.lowering.bind(cells_of(TIME), self.builder.let("stage_time", time + elapsed))
             self._unpack(self.states, point, "stage")
+            for each in self.plants:
+                accelerate(self.lowering, each, self._driven)
             rates = [map_cells(self.rates.get, each.symbols) for each in self.states]
             self.builder.pack(
                 slope, [self.lowering.let(f"{e.name}_rate", r) for e, r in zip(self.states, rates, strict=True)]
             )
 
         self.builder.comment("Integrate the plant over one sample, with the control held.")
-        least = min(self._substeps_for_forcing(), _MOST_SUBSTEPS)
+        least = min(max(self._substeps_for_forcing(), self._substeps_for_poles()), _MOST_SUBSTEPS)
         return integrate(self.builder, plant, duration, rate, substeps, least, max(least, most))
+
+    def _substeps_for_poles(self) -> int:
+        """A switch hides stiffness from the error estimate, so the plant's poles at the start are used instead."""
+        if not self.switched:
+            return 1
+        rows = jacobian(list(self.rough_rates.values()), list(self.rates))
+        slopes = [row.get(state, sp.S.Zero) for row in rows for state in self.rates]
+        start = {s: self.first.get(s, self.values.get(s, sp.S.Zero)) for s in symbols_in(*slopes)}
+        columns = {symbol: np.array([float(value) if value.is_number else 0.0]) for symbol, value in start.items()}
+        matrix = np.nan_to_num(
+            np.reshape([evaluate(slope, columns).item() for slope in slopes], (len(rows), -1)), posinf=0, neginf=0
+        )
+        needed = np.abs(np.linalg.eigvals(matrix)).max() * float(self.model.dt) / _POLE_PER_SUBSTEP
+        self.too_stiff = needed > _MOST_SUBSTEPS
+        return 1 << max(math.ceil(needed) - 1, 0).bit_length()
 
     def _substeps_for_forcing(self) -> int:
         """The error estimate compares slopes at one instant, so it cannot see a fast sine of time."""
-        values = {symbol: self.values[symbol] for symbol in [*self.constants, *self.model.symbols(Role.TUNABLE)]}
-        waves = (node for node in nodes(*self.rates.values()) if isinstance(node, sp.sin | sp.cos))
+        values = {s: self.first.get(s, self.values[s]) for s in [*self.constants, *self.model.symbols(Role.TUNABLE)]}
+        waves = (node for node in nodes(*self.rough_rates.values()) if isinstance(node, sp.sin | sp.cos))
         frequencies = (partial_derivative(wave.args[0], TIME).xreplace(values) for wave in waves)
         radians = max((abs(float(each * self.model.dt)) for each in frequencies if each.is_number), default=0)
         return 1 << max(math.ceil(radians / _RADIANS_PER_SUBSTEP) - 1, 0).bit_length()

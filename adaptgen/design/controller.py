@@ -5,14 +5,17 @@ from dataclasses import dataclass, replace
 import sympy as sp
 
 from adaptgen.algebra.exact import Cells, map_cells, symbols_in
+from adaptgen.design.barriers import BarrierRows, barrier_rows
 from adaptgen.design.definitions import Definition, with_regressors
 from adaptgen.design.internal_states import InternalGroup, internal_groups
+from adaptgen.design.regressor import regressor_definitions
 from adaptgen.design.speed_gradient import Derivation, derive_laws
 from adaptgen.design.system import System
 from adaptgen.design.updates import Update, derive_updates
 from adaptgen.errors import ModelError
 from adaptgen.model.declarations import Declaration, Role
 from adaptgen.program.names import Namespace
+from adaptgen.scalar.jacobian import jacobian
 
 
 @dataclass(frozen=True)
@@ -28,10 +31,17 @@ class Controller:
     internals: list[InternalGroup]
     differences: dict[sp.Symbol, sp.Expr]
     """The next value of each discrete internal state."""
+    barriers: list[BarrierRows]
+    relief: dict[sp.Symbol, sp.Expr]
+    """For an estimate that stops when it pushes into a limit: the deficits times the demands' slopes in it."""
 
     def after_learning(self) -> list[sp.Expr]:
         """What is computed from the new estimates."""
-        rates = [rate for group in self.internals for rate in group.rates.values()]
+        rates = [rate for group in self.internals for rate in group.equations.values()]
+        rates += [
+            self.system.resolve(c) for each in self.system.model.shaped_controls() for b in each.bounds for c in b.flat
+        ]
+        rates += [cell for each in self.barriers for cell in (*each.gains.flat, *each.drifts)]
         return [
             *self.feedback.values(),
             *self.outputs.values(),
@@ -42,7 +52,9 @@ class Controller:
     def needed_symbols(self) -> set[sp.Symbol]:
         arguments = [cell for cells in self.bank_arguments.values() for cell in cells.flat]
         laws = [value for update in self.updates for value in update.reads()]
-        needed = set(symbols_in(*self.gradients.values(), *arguments, *laws, *self.after_learning()))
+        needed = set(
+            symbols_in(*self.gradients.values(), *self.relief.values(), *arguments, *laws, *self.after_learning())
+        )
         for definition in reversed(self.definitions):
             if not needed.isdisjoint(definition.symbols.flat):
                 needed.update(definition.reads())
@@ -64,7 +76,11 @@ def derive_controller(system: System, names: Namespace) -> Controller:
     def shortened(values: dict[sp.Symbol, sp.Expr]) -> dict[sp.Symbol, sp.Expr]:
         return {symbol: shorten(value) for symbol, value in values.items()}
 
-    later = [*regressors, *(derivation.signal for derivation in derivations if derivation.signal)]
+    later = [
+        *regressor_definitions(system),
+        *regressors,
+        *(derivation.signal for derivation in derivations if derivation.signal),
+    ]
     arguments = {each: _bank_arguments(system, each) for each in system.model.declared(Role.ESTIMATE) if each.features}
     energies = [derivation.energy for derivation in derivations if derivation.energy]
     return Controller(
@@ -79,10 +95,33 @@ def derive_controller(system: System, names: Namespace) -> Controller:
         # Runge-Kutta stages and jumps move the state, and the error would stay as it was at the sample.
         [
             group if group.matrix is None or system.jumps else replace(group, rates=shortened(group.rates))
-            for group in internal_groups(system, arguments)
+            for group in internal_groups(system, arguments, {cell for d in derivations for cell in d.error.values.flat})
         ],
         {s: system.differences[s] for s in system.model.symbols(Role.INTERNAL) if s in system.differences},
+        [barrier_rows(system, each) for each in system.model.safeties],
+        shortened(_relief(system, feedback)),
     )
+
+
+def _relief(system: System, feedback: dict[sp.Symbol, sp.Expr]) -> dict[sp.Symbol, sp.Expr]:
+    model = system.model
+    # A predictor that is given the real control learns correctly under any limit.
+    given = symbols_in(*(system.dynamics[symbol] for symbol in model.symbols(Role.INTERNAL) if symbol in model.odes))
+    controls = [each for each in model.shaped_controls() if each not in (model.hedged or ())]
+    relief: dict[sp.Symbol, sp.Expr] = {}
+    for adaptation in (each for each in model.adaptations if each.law.tracking and each.law.on_saturation != "ignore"):
+        predicts = adaptation.law.on_saturation == "auto" and not set(given).isdisjoint(adaptation.symbols)
+        pairs = [pair for each in controls for pair in zip(each.symbols.flat, each.deficits.flat, strict=True)]
+        pairs = [(u, deficit) for u, deficit in pairs if not (predicts and u in given)]
+        rows = jacobian([feedback[u] for u, _ in pairs], adaptation.symbols) if pairs else []
+        for symbol in adaptation.symbols:
+            slope = sp.Add(*(row.get(symbol, 0) * deficit for row, (_, deficit) in zip(rows, pairs, strict=True)))
+            # Estimates' rates and learned functions are not known until after learning.
+            later = (
+                s for s in symbols_in(slope) if s in model.open_rates or (s in model.owner and model.owner[s].features)
+            )
+            relief[symbol] = slope.xreplace(dict.fromkeys(later, sp.S.Zero))
+    return relief
 
 
 def _bank_arguments(system: System, estimate: Declaration) -> Cells:

@@ -15,9 +15,11 @@ import sympy as sp
 
 from adaptgen.algebra.exact import Cells, map_cells
 from adaptgen.algebra.normal_form import TooLargeError
+from adaptgen.algebra.symbols import TIME
 from adaptgen.claims import Learned, LyapunovArgument, Method, Metric, Storage, Subject, Term
 from adaptgen.design.controller import Controller, derive_controller
 from adaptgen.design.energy import contraction_of
+from adaptgen.design.hedging import with_hedging
 from adaptgen.design.speed_gradient import Derivation
 from adaptgen.design.step import Step, write_step
 from adaptgen.design.system import System
@@ -46,7 +48,7 @@ class Design:
         """The verifier reads a step to first order in a fixed sample time, so it gets an uneven model's even twin."""
         if self.model.jumps:
             twin = self.model.with_jumps_spread().resampled(self.model.dt, uneven=False)
-            return replace(design(twin).subject, jumps=self.controller.system.jumps)
+            return replace(design(twin).subject, jumps=self.controller.system.jumps, uneven=self.model.uneven)
         if self.model.uneven:
             return replace(design(self.model.resampled(self.model.dt, uneven=False)).subject, uneven=True)
         return _subject(self.model, self.controller, self.step)
@@ -56,6 +58,7 @@ def design(model: Model, logged: Sequence[Declaration] | None = None) -> Design:
     """`logged` is for a replay, and lists the controls that the log gives."""
     for each in model.declared(Role.ESTIMATE):
         sized_features(model, each)  # refused before any work
+    model = with_hedging(model)
     system, names = System(model), Namespace(interface_names(module_name(model.name)))
     identifiers = names.declare(model.declarations)
     try:
@@ -77,7 +80,11 @@ def _subject(model: Model, controller: Controller, step: Step) -> Subject:
     return Subject(
         step=step.program,
         symbols=step.symbols,
-        plant={state: rates[state].xreplace(model.additions.approximations) for state in model.symbols(Role.STATE)},
+        plant={
+            state: rates[state].xreplace(model.additions.approximations)
+            for state in model.symbols(Role.STATE)
+            if state in rates
+        },
         inputs={symbol: model.input_rates.get(symbol) for symbol in model.symbols(Role.INPUT)},
         open_rates=model.open_rates,
         tunables=model.values(Role.TUNABLE),
@@ -90,6 +97,10 @@ def _subject(model: Model, controller: Controller, step: Step) -> Subject:
         },
         ranges=system.ranges,
         pushes={variable: each.symbols for each, variable in step.pushes.items()},
+        mechanisms=system.mechanisms,
+        limited={each.name: each in (model.hedged or ()) for each in model.shaped_controls()},
+        barriers=[each.levels for each in controller.barriers],
+        start=model.values(Role.STATE, Role.INTERNAL) | {TIME: sp.S.Zero},
         written_out=[each.name for each in model.additions.weights],
         arguments=[
             LyapunovArgument(
@@ -187,7 +198,11 @@ def fingerprint(model: Model) -> str:
         (
             (each.name, each.role.value, repr((each.shape, each.measured, sized_features(model, each)))),
             repr((each.symbols.flat[0].is_positive, each.symbols.flat[0].is_negative)),
-            (flat(each.ideal), flat(each.arguments) + flat(each.factor), tuple(each.ranges.items())),
+            (
+                flat(each.ideal),
+                flat(each.arguments) + sum(map(flat, [each.factor, *each.bounds]), ()),
+                tuple(each.ranges.items()),
+            ),
             () if each.role in simulated_only else flat(each.value),
         )
         for each in model.declarations.values()
@@ -199,4 +214,9 @@ def fingerprint(model: Model) -> str:
     )
     differences = tuple((symbol, equation.right) for symbol, equation in (model.differences | model.jumps).items())
     differences += tuple(("forecast", tuple(each.measured.items())) for each in model.forecasts.values())
+    differences += tuple(("safety", (each.level, *each.rates)) for each in model.safeties)
+    differences += tuple((each.law.on_saturation, ()) for each in model.adaptations if model.shaped_controls())
+    differences += tuple(("plant", (p.mechanism.lagrangian, *p.mechanism.forces)) for p in model.plants)
+    operands = (p.mechanism.regressor.operands for p in model.plants if p.mechanism.regressor)
+    differences += tuple(("regressor", tuple(each.values())) for each in operands)
     return digest((model.name, model.dt, model.uneven, declarations, equations, differences, laws))[:16]

@@ -41,16 +41,23 @@ class InternalGroup:
     substeps: int
     functions: dict[Declaration, Cells] = field(default_factory=dict)
     """The learned functions that are evaluated anew along the way, with their arguments."""
+    drift: dict[sp.Symbol, sp.Expr] = field(default_factory=dict)
+    """For a predictor, its model of the measurement's rate. `rates` is then only the correction."""
+
+    @property
+    def equations(self) -> dict[sp.Symbol, sp.Expr]:
+        return {symbol: rate + self.drift.get(symbol, 0) for symbol, rate in self.rates.items()}
 
     @property
     def method(self) -> str:
         how = "by fourth-order Runge-Kutta" if self.matrix is None else "exactly"
         how += f" in {self.substeps} substeps" * (self.substeps > 1)
         how += "".join(f", with {each.name} evaluated along the way" for each in self.functions)
+        how += ", as if the measurement moved as predicted" * bool(self.drift)
         return f"advanced {how}, with the other signals held"
 
     def reads(self) -> list[sp.Symbol]:
-        used = symbols_in(*self.rates.values(), *(cell for cells in self.functions.values() for cell in cells))
+        used = symbols_in(*self.equations.values(), *(cell for cells in self.functions.values() for cell in cells))
         evaluated = {symbol for each in self.functions for symbol in each.symbols.flat}
         return [symbol for symbol in used if symbol not in evaluated]
 
@@ -66,6 +73,13 @@ class InternalGroup:
     ) -> list[Expr]:
         """Each member's value one step later. An uneven step is cut up as if it were that many `samples`."""
         builder = lowering.builder
+        if self.drift:
+            drifts = [
+                builder.stored("drift", lowering.lower("drift", map_cells(self.drift.get, each.symbols)))
+                for each in self.members
+            ]
+            corrected = replace(self, drift={}).advance(lowering, fields, dt, step, time, samples, refresh)
+            return [value + step * drift for value, drift in zip(corrected, drifts, strict=True)]
         own, shapes = [fields[member] for member in self.members], [member.shape for member in self.members]
         name = own[0].variable.name if len(own) == 1 else "internal"
         whole = len(own) == 1 and len(shapes[0]) < 2
@@ -114,7 +128,7 @@ def held_arguments(system: System, learned: Iterable[Declaration]) -> dict[Decla
     return {each: map_cells(system.resolve, each.arguments) for each in learned if each.arguments is not None}
 
 
-def internal_groups(system: System, learned: Iterable[Declaration]) -> list[InternalGroup]:
+def internal_groups(system: System, learned: Iterable[Declaration], errors: set[sp.Expr]) -> list[InternalGroup]:
     """A state that jumps runs on the `learned` functions themselves between samples."""
     model, arguments = system.model, held_arguments(system, learned)
     internals = [each for each in model.declared(Role.INTERNAL) if each.symbols.flat[0] in system.dynamics]
@@ -131,15 +145,38 @@ def internal_groups(system: System, learned: Iterable[Declaration]) -> list[Inte
     for each, read in zip(internals, reads, strict=True):
         read.update(*(seen[function] for function in flowing.get(each, ())))
     links = np.array([[other in read for other in internals] for read in reads], dtype=bool)
+    pairs = (symbols_in(error) for error in errors if error.is_Add and len(error.args) == 2)
+    sides = (side for pair in pairs if len(pair) == 2 for side in (pair, pair[::-1]))
+    predicted = {
+        z: x
+        for z, x in sides
+        if model.owner.get(z) in internals and model.role_of(x) is Role.STATE and {z - x, x - z} & errors
+    }
     groups = []
     for indices in connected(links) if internals else []:
         members = [internals[i] for i in indices]
         rates = {symbol: system.dynamics[symbol] for member in members for symbol in member.symbols.flat}
         functions = {function: arguments[function] for member in members for function in flowing.get(member, ())}
+        drift = {} if any(symbol in model.jumps for symbol in rates) else _drift(system, rates, predicted)
+        rates = {symbol: sp.expand_mul(rate - drift[symbol]) if drift else rate for symbol, rate in rates.items()}
         # The exact method's matrix holds for one interval only.
         group = internal_group(system, members, rates, exact=not (model.uneven or functions))
-        groups.append(replace(group, functions=functions))
+        groups.append(replace(group, functions=functions, drift=drift))
     return groups
+
+
+def _drift(
+    system: System, rates: dict[sp.Symbol, sp.Expr], predicted: dict[sp.Symbol, sp.Symbol]
+) -> dict[sp.Symbol, sp.Expr]:
+    """Holding a measurement that moves would bias what a predictor learns by its gain times dt/2."""
+    if not rates.keys() <= predicted.keys():
+        return {}
+    drift = {symbol: rate.xreplace(predicted) for symbol, rate in rates.items()}
+    used = symbols_in(*drift.values())
+    known = (value.xreplace(dict.fromkeys(system.estimates.intersection(used), sp.S.Zero)) for value in drift.values())
+    # Known dynamics of the predictor's own state are better integrated with the correction.
+    is_plain = set(predicted.values()).isdisjoint(symbols_in(*known))
+    return drift if is_plain and not system.estimates.isdisjoint(used) else {}
 
 
 def internal_group(

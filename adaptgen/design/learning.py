@@ -16,7 +16,7 @@ from adaptgen.design.updates import Update
 from adaptgen.design.workspace import Outcome, Workspace
 from adaptgen.laws.online_gradient import OnlineGradient
 from adaptgen.model.declarations import Declaration, Spread
-from adaptgen.program.nodes import ONE, ZERO, Expr, Kind, View
+from adaptgen.program.nodes import ONE, ZERO, Apply, Expr, Kind, View, every, select
 from adaptgen.program.statements import Assign, If
 
 
@@ -159,7 +159,8 @@ class Learning:
             pace = lowering.lower("pace", cells_of(update.pace))
             for each in estimates:
                 cells = map_cells(self.controller.gradients.get, each.symbols)
-                gradients.append(pace * lowering.lower(f"{work.identifiers[each.name]}_gradient", cells))
+                gradient = pace * lowering.lower(f"{work.identifiers[each.name]}_gradient", cells)
+                gradients.append(self._unless_winding_up(each, gradient))
             self._bind(self.latest)
         if update.is_elementwise and not update.costs:
             return self._explicit(update, velocities(work, update, gradients))
@@ -171,6 +172,20 @@ class Learning:
             if update.is_elementwise
             else ProximalWriter(work, update, drive).write()
         )
+
+    def _unless_winding_up(self, estimate: Declaration, gradient: Expr) -> Expr:
+        relief = map_cells(lambda symbol: self.controller.relief.get(symbol, sp.S.Zero), estimate.symbols)
+        if not (relief != 0).any():
+            return gradient
+        builder, name = self.builder, self.work.identifiers[estimate.name]
+        deficits = cells_of(
+            [s for each in self.model.shaped_controls() for s in each.deficits.flat if s in symbols_in(*relief.flat)]
+        )
+        kept = builder.let(f"{name}_gradient", gradient, estimate.shape)
+        with builder.reaction(), builder.when(~every(Apply("eq", self.lowering.lower("deficit", deficits), ZERO))):
+            builder.comment("Anti-windup: an element stands still if it would move the demand further past a limit.")
+            builder.assign(kept, select(self.lowering.let(f"{name}_relief", relief) * kept > 0, ZERO, kept))
+        return kept
 
     def _explicit(self, update: Update, rates: list[Expr]) -> Outcome:
         outcome, law = Outcome(), update.adaptation.law

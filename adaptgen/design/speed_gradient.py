@@ -90,6 +90,7 @@ def _derive(
         function = coordinates.rewrite(declared)
         slopes = jacobian([function], symbols_in(function))[0]
     rate = sp.Add(*(slope * system.rate(definitions.get(symbol, symbol)) for symbol, slope in slopes.items()))
+    rate = _without_accelerations(system, rate, coordinates, adaptations[0])
 
     signal = None
     if system.estimates.isdisjoint(symbols_in(*errors)):
@@ -139,6 +140,26 @@ def _derive(
         energy,
         moves_internals,
     )
+
+
+def _without_accelerations(system: System, rate: sp.Expr, coordinates: ErrorCoordinates, law: Adaptation) -> sp.Expr:
+    for mechanism in system.mechanisms:
+        if set(mechanism.accelerations).isdisjoint(symbols_in(rate)):
+            continue
+        multipliers = mechanism.multipliers(rate, coordinates.replaced)
+        if multipliers is None:
+            raise ModelError(
+                "dQ/dt holds the inverse of the mass matrix",
+                "let Q hold the velocities only in s.dot(plant.mass * s) / 2, with s the velocities' error",
+                law.place,
+            )
+        operands = (
+            {s: system.close(value) for s, value in mechanism.regressor.operands.items()} if mechanism.regressor else {}
+        )
+        rate = (rate - multipliers @ mechanism.residual).xreplace(
+            operands | dict.fromkeys(mechanism.accelerations, sp.S.Zero)
+        )
+    return rate
 
 
 def _tuning_functions(system: System, rate: sp.Expr, gradient: dict[sp.Symbol, sp.Expr]) -> dict[sp.Symbol, sp.Expr]:

@@ -9,6 +9,7 @@ import sympy as sp
 
 from adaptgen.algebra.exact import Cells, cells_of, map_cells
 from adaptgen.algebra.symbols import TIME
+from adaptgen.design.actuators import Actuators, first_control
 from adaptgen.design.approximator import Approximator
 from adaptgen.design.bank_pass import BankPass
 from adaptgen.design.clock import Clock
@@ -20,6 +21,7 @@ from adaptgen.design.internal_states import InternalGroup
 from adaptgen.design.kernel_pass import KernelPass
 from adaptgen.design.learning import Learning
 from adaptgen.design.network_pass import NetworkPass
+from adaptgen.design.regressor import RegressorDefinition, RegressorWriter
 from adaptgen.design.workspace import Workspace
 from adaptgen.features.kernel import Kernel
 from adaptgen.features.network import Network
@@ -99,7 +101,9 @@ class _StepWriter:
         self.logged = {
             each: self.builder.variable(f"{each.name}_logged", each.shape, Scope.INPUT) for each in logged or ()
         }
+        self.actuators = Actuators(self.work, controller, self.results)
         self.work.records = None if logged is None else {}
+        self._regressors: list[RegressorWriter] = []
         self._held: dict[View, Cells] = {}
         self._starts = dict(self.fields)
         """Where each internal state sets out from: its field, or where it has jumped to."""
@@ -108,20 +112,20 @@ class _StepWriter:
     def write(self) -> Step:
         builder, work = self.builder, self.work
         with builder.function("step"):
-            # To a loss, a control is a measurement: the one that has been applied since the last sample.
-            for each in self.model.declared(Role.CONTROL):
-                self.lowering.bind(each.symbols, self.results[each])
-            flags = {work.full: Status.FULL, work.stalled: Status.NOT_LEARNED}
+            flags = {work.infeasible: Status.INFEASIBLE, work.full: Status.FULL, work.stalled: Status.NOT_LEARNED}
             self._check_sample()
             for flag in flags:
                 builder.assign(flag, ZERO)
             with builder.nested() as laws:
+                self.actuators.read()
                 self._read_sample()
                 learning = Learning(work, self.controller, self.functions)
                 learning.write()
                 checked = self._run_banks(learning) if self.functions else []
+                self._compute_results()
+            for regressor in self._regressors:
+                regressor.finish(laws)
             builder.extend(laws)
-            self._compute_results()
             self._advance_internals()
             builder.comment("Store the results only if all of them are finite.")
             unchecked = [value for value in self._real_pending() if value not in checked]
@@ -170,12 +174,15 @@ class _StepWriter:
         return self.work.bound_state(name, gauge.symbols, f"the estimate's {kind}, at the last sample", first)
 
     def _result(self, each: Declaration, scope: Scope) -> View:
-        return Variable(self.identifiers[each.name], each.shape, scope, note=self._note(each)).view
+        first = first_control(each, self.model.values(Role.TUNABLE)) if scope is Scope.OUTPUT else None
+        return Variable(self.identifiers[each.name], each.shape, scope, note=self._note(each), value=first).view
 
     def _note(self, each: Declaration) -> str:
         kind = "measured state" if each.role is Role.STATE else each.role.value
         if each.derivative_of:
             kind = f"time derivative of {self.identifiers[each.derivative_of.name]}"
+        elif any(each is control.applied for control in self.model.declared(Role.CONTROL)):
+            kind = "what the actuator delivered since the last sample"
         elif each.features:
             kind = "learned function, at this sample"
         elif each.symbols.flat[0].is_positive:
@@ -204,6 +211,8 @@ class _StepWriter:
                 continue
             if isinstance(definition, Energy):
                 definition.write(self.work)
+            elif isinstance(definition, RegressorDefinition):
+                self._regressors.append(RegressorWriter(self.work, definition))
             else:
                 title = definition.meaning[0].upper() + definition.meaning[1:] + "."
                 builder.comment(title, *self.work.equations("{}", definition.symbols, definition.values))
@@ -232,15 +241,30 @@ class _StepWriter:
         self.lowering.bind(each.symbols, local)
 
     def _compute_results(self) -> None:
-        values = self.controller.feedback | self.controller.outputs
-        for each in self.model.declared(Role.CONTROL, Role.OUTPUT):
+        values, shaped = self.controller.feedback | self.controller.outputs, self.model.shaped_controls()
+
+        def lowered(each: Declaration, title: str) -> Expr:
             cells = map_cells(values.get, each.symbols)
-            title = "Control law, from the new estimates." if each.role is Role.CONTROL else "Output."
             self.builder.comment(title, *self.work.equations("{}", each.symbols, cells))
-            self._set_result(each, self.logged.get(each) or self.lowering.lower(self.identifiers[each.name], cells))
+            return self.lowering.lower(self.identifiers[each.name], cells)
+
+        demands = {}
+        for each in self.model.declared(Role.CONTROL):
+            law = lowered(each, "Control law, from the new estimates.")
+            if each in shaped:
+                demands[each] = self.builder.let(f"{self.identifiers[each.name]}_demand", law, each.shape)
+            else:
+                self._set_result(each, self.logged.get(each) or law)
+        controls = {each: self._result(each, Scope.LOCAL) for each in shaped}
+        self.actuators.shape(demands, controls, self.logged)
+        for each, local in controls.items():
+            self.pending[self.results[each]] = local
+            self.lowering.bind(each.symbols, local)
+        for each in self.model.declared(Role.OUTPUT):
+            self._set_result(each, lowered(each, "Output."))
 
     def _advance(self, group: InternalGroup, step: View, time: Expr | None, samples: Expr | None = None) -> None:
-        equations = self.work.equations("d({})/dt", cells_of([*group.rates]), cells_of([*group.rates.values()]))
+        equations = self.work.equations("d({})/dt", cells_of([*group.rates]), cells_of([*group.equations.values()]))
         self.builder.comment(f"Internal state, {group.method}.", *equations)
         time, refresh = time if TIME in group.reads() else None, refresher(self.work, self.functions, group.functions)
         advanced = group.advance(self.lowering, self._starts, self.model.dt, step, time, samples, refresh)

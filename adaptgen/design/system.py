@@ -1,11 +1,12 @@
 """A model's equations once all are declared: complete, with outputs and time derivatives written out."""
 
 from collections.abc import Callable, Iterable
+from dataclasses import replace
 
 import sympy as sp
 
 from adaptgen.algebra.calculus import total_derivative
-from adaptgen.algebra.exact import symbols_in
+from adaptgen.algebra.exact import map_cells, symbols_in
 from adaptgen.errors import ModelError, Place
 from adaptgen.model.declarations import Role
 from adaptgen.model.model import Model
@@ -51,6 +52,9 @@ class System:
         """Writes out controls as well."""
         self.dynamics = {symbol: self.resolve(equation.right) for symbol, equation in model.odes.items()}
         self.differences = {symbol: self.resolve(equation.right) for symbol, equation in model.differences.items()}
+        self.mechanisms = [
+            replace(p.mechanism, forces=map_cells(self.resolve, p.mechanism.forces)) for p in model.plants
+        ]
         self.jumps = {symbol: self.resolve(equation.right) for symbol, equation in model.jumps.items()}
         self.feedback = {symbol: self.close(symbol) for symbol in model.symbols(Role.CONTROL)}
         self.outputs = {symbol: self.resolve(symbol) for symbol in model.symbols(Role.OUTPUT)}
@@ -63,6 +67,19 @@ class System:
         for symbol in model.symbols(Role.INTERNAL):
             equation = model.odes.get(symbol) or model.differences[symbol]
             self.require_available([self.resolve(equation.right)], f"the equation for {symbol}", equation.place)
+        shaped = {symbol for each in model.shaped_controls() for symbol in each.symbols.flat}
+        for symbol, equation in model.feedbacks.items():
+            for other in filter(shaped.__contains__, symbols_in(self.resolve(equation.right))):
+                raise ModelError(
+                    f"the feedback for {symbol} uses {other}, which is limited or filtered after every law",
+                    f"write out the law for {other}, or use m.lag({other})",
+                    equation.place,
+                )
+        for each in model.declared(Role.CONTROL):
+            bounds = [self.resolve(cell) for cells in each.bounds for cell in cells.flat]
+            self.require_available(bounds, f"a limit on {each.name}", each.place)
+            for symbol in (s for s in symbols_in(*bounds) if model.role_of(s) is Role.CONTROL):
+                raise ModelError(f"a limit on {each.name} depends on the control {symbol}", "use a signal", each.place)
         for symbol, value in self.jumps.items():
             if symbol not in model.odes:
                 raise ModelError(
@@ -80,6 +97,11 @@ class System:
         owner = self.model.owner.get(symbol)
         if symbol in self.unknowns:
             return (f"the unknown {symbol}", "use an estimate of it, or declare it with m.tunable if it is known")
+        if symbol in self.model.implicit:
+            return (
+                f"{symbol}, which the plant's mechanics give",
+                "use the mechanics at estimated parameters, or a filter",
+            )
         if owner and not owner.measured:
             return f"{symbol}, which is not measured", "measure it, or observe it with an internal state"
         if symbol in self.model.open_rates:
@@ -119,10 +141,13 @@ class System:
     def _require_complete(self) -> None:
         model = self.model
         adapted = {symbol for adaptation in model.adaptations for symbol in adaptation.symbols}
+        # A state that only a scenario moves belongs to the rig, and the design knows nothing of it.
+        rig = {s for each in model.scenarios.values() for s in each.odes if not model.owner[s].measured}
+        rig -= set(symbols_in(*(each.right for each in (model.odes | model.differences).values())))
         for roles, given, missing, call in (
             (
                 (Role.STATE, Role.INTERNAL),
-                model.odes | model.differences,
+                {*model.odes, *model.differences, *rig},
                 "equation",
                 "m.ode({}, rate) or m.difference",
             ),

@@ -76,6 +76,7 @@ class Workspace:
         """Stored at the very end, so that a rejected sample changes nothing."""
         self.stalled = self.builder.variable("stalled", (), kind=Kind.INDEX)
         self.full = self.builder.variable("full", (), kind=Kind.INDEX)
+        self.infeasible = self.builder.variable("infeasible", (), kind=Kind.INDEX)
         self.pushes: dict[Declaration, Variable] = {}
         """For each function whose weights the verifier does not follow, the push that it learns from."""
         self._members = Namespace()

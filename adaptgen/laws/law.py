@@ -45,6 +45,8 @@ _SLOTS: dict[str, tuple[Any, Any, str]] = {
     "noise": (Langevin, None, "ag.Langevin(beta, seed=0)"),
 }
 
+_ON_SATURATION = ("auto", "hedge", "stop", "ignore")
+
 
 @dataclass(frozen=True)
 class Law:
@@ -56,6 +58,7 @@ class Law:
     inertia: Inertia | None = None
     noise: Langevin | None = None
     when: sp.Basic = sp.true
+    on_saturation: str = "auto"
 
     @property
     def tracking(self) -> list[Lyapunov]:
@@ -224,7 +227,9 @@ class Law:
             )
 
 
-def read_law(objectives: tuple[Any, ...], when: Any, **slots: Any) -> Law:
+def read_law(objectives: tuple[Any, ...], when: Any, on_saturation: Any, **slots: Any) -> Law:
+    if not isinstance(on_saturation, str) or on_saturation not in _ON_SATURATION:
+        raise ModelError(f"on_saturation is {on_saturation!r}", f"choose from {', '.join(map(repr, _ON_SATURATION))}")
     if not objectives or not all(isinstance(objective, Objective) for objective in objectives):
         raise ModelError(
             "m.adapt needs an objective, and every other slot given by name",
@@ -256,4 +261,4 @@ def read_law(objectives: tuple[Any, ...], when: Any, **slots: Any) -> Law:
             f"when is {when!r}, which is not a condition on signals",
             "compare, as in when=enable > 0; join conditions with & and |, and write equality as sp.Eq",
         )
-    return Law(objectives, when=sp.true if when is None else exact(when), **slots)
+    return Law(objectives, when=sp.true if when is None else exact(when), on_saturation=on_saturation, **slots)

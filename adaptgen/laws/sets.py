@@ -94,10 +94,10 @@ class Box(ConvexSet):
         return f"the box from {listing(self.lower, show)} to {listing(self.upper, show)}"
 
 
-def clipper(
-    lowering: Lowering, lower: Cells, upper: Cells, level: Level, rows: bool = False, name: str = "box"
-) -> Callable[[Expr], Expr]:
-    """A function that clips an array to a box, drawn in by the level. With `rows`, each end serves a whole row."""
+def box_ends(
+    lowering: Lowering, lower: Cells, upper: Cells, name: str, rows: bool = False
+) -> tuple[Expr | None, Expr | None]:
+    """Each end, unless it is infinite throughout. With `rows`, an end serves a whole row."""
     builder = lowering.builder
 
     def end(name: str, cells: Cells, inward: int) -> Expr | None:
@@ -111,7 +111,14 @@ def clipper(
             view = builder.stored(name, lowering.lower(name, cells), cells.shape)
         return view.column if rows and view.shape else view
 
-    low, high = end(f"{name}_lower", lower, 1), end(f"{name}_upper", upper, -1)
+    return end(f"{name}_lower", lower, 1), end(f"{name}_upper", upper, -1)
+
+
+def clipper(
+    lowering: Lowering, lower: Cells, upper: Cells, level: Level, rows: bool = False, name: str = "box"
+) -> Callable[[Expr], Expr]:
+    """A function that clips an array to a box, drawn in by the level."""
+    builder, (low, high) = lowering.builder, box_ends(lowering, lower, upper, name, rows)
     floor = low and low - level(lambda x: low - x)
     ceiling = high and high + level(lambda x: x - high)
     if low and high and floor and ceiling and floor != low:

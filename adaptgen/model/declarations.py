@@ -15,6 +15,7 @@ from adaptgen.features.kernel import Kernel
 from adaptgen.features.network import Network
 from adaptgen.laws.law import Law
 from adaptgen.laws.slots import Chart, Group
+from adaptgen.model.expectations import Expectation
 
 
 class Role(Enum):
@@ -49,6 +50,10 @@ class Declaration:
     """The known factor of the features' structure, in terms of the placeholders."""
     home: Cells | None = None
     """The unknown function's own arguments, if the features are given others."""
+    limits: tuple[Cells, Cells] | None = None
+    rate_limit: Cells | None = None
+    applied: "Declaration | None" = None
+    """For a control, the input that gives what was really applied since the last sample."""
     derivative_of: "Declaration | None" = None
     lag: int = 0
     """For an internal state that `m.lag` has added, the samples by which it is behind."""
@@ -57,6 +62,15 @@ class Declaration:
     @property
     def shape(self) -> tuple[int, ...]:
         return self.symbols.shape
+
+    @property
+    def bounds(self) -> list[Cells]:
+        return [*(self.limits or ()), *([] if self.rate_limit is None else [self.rate_limit])]
+
+    @property
+    def deficits(self) -> Cells:
+        """For a control: what the plant gets, less what the law demands."""
+        return symbol_array(f"{self.name}_deficit", self.shape)
 
     @property
     def placeholders(self) -> Cells:
@@ -139,6 +153,13 @@ class Forecast:
 
 
 @dataclass(frozen=True)
+class Safety:
+    level: sp.Expr
+    rates: tuple[sp.Expr, sp.Expr]
+    place: Place
+
+
+@dataclass(frozen=True)
 class Scenario:
     name: str
     seconds: sp.Expr
@@ -149,3 +170,7 @@ class Scenario:
     noise: dict[sp.Symbol, sp.Expr] = field(default_factory=dict)
     seed: int = 0
     jitter: float = 0
+    quantize: dict[sp.Symbol, sp.Expr] = field(default_factory=dict)
+    actuators: dict[sp.Symbol, sp.Expr] = field(default_factory=dict)
+    disturbance: dict[sp.Symbol, sp.Expr] = field(default_factory=dict)
+    expectations: tuple[Expectation, ...] = ()

@@ -9,9 +9,17 @@ from typing import Any
 import numpy as np
 import sympy as sp
 
-from adaptgen import limits
 from adaptgen.algebra.calculus import total_derivative
-from adaptgen.algebra.exact import Cells, cells_of, map_cells, read_cells, read_count, read_number, symbols_in
+from adaptgen.algebra.exact import (
+    Cells,
+    cells_of,
+    map_cells,
+    read_cells,
+    read_count,
+    read_number,
+    substituted,
+    symbols_in,
+)
 from adaptgen.algebra.symbols import TIME, Auxiliary, symbol_array
 from adaptgen.algebra.text import text
 from adaptgen.errors import ModelError, caller
@@ -20,6 +28,7 @@ from adaptgen.laws.constraints import Constraint
 from adaptgen.laws.langevin import Langevin
 from adaptgen.laws.law import read_law
 from adaptgen.laws.slots import Geometry, Group, Objective
+from adaptgen.limits import DELAY, DERIVATIVE_ORDER, LAG
 from adaptgen.model.additions import Additions
 from adaptgen.model.declarations import (
     Adaptation,
@@ -29,20 +38,26 @@ from adaptgen.model.declarations import (
     Forecast,
     Gauge,
     Role,
+    Safety,
     Scenario,
     Spread,
 )
 from adaptgen.model.functions import attach_features, check_functions
-from adaptgen.model.reading import fitted, read_name, read_numbers, read_ranges, read_shape, require_supported
+from adaptgen.model.lagrangian import LargePlant, declare_plant
+from adaptgen.model.mechanics import Mechanics, Plant
+from adaptgen.model.reading import (
+    fitted,
+    public,
+    read_limits,
+    read_name,
+    read_numbers,
+    read_ranges,
+    read_shape,
+    require_supported,
+)
+from adaptgen.model.scenarios import check_scenario, read_expectations, read_overrides
 
 Size = int | tuple[int, int] | None
-
-
-class Matrix(sp.Matrix):
-    """A sympy Matrix that can be a dictionary key, as in `values={x: [1, 0]}`."""
-
-    def __hash__(self) -> int:
-        return hash(tuple(self))
 
 
 class Model:
@@ -67,6 +82,12 @@ class Model:
         self.differences: dict[sp.Symbol, Equation] = {}
         self.jumps: dict[sp.Symbol, Equation] = {}
         self.forecasts: dict[Declaration, Forecast] = {}
+        self.plants: list[Plant] = []
+        self.safeties: list[Safety] = []
+        self.hedged: list[Declaration] | None = None
+        """The controls whose deficit moves a reference model, once that has been arranged."""
+        self.implicit: dict[sp.Symbol, sp.Expr | None] = {}
+        """What a mechanical plant gives without a formula, such as accelerations, and the rate of each that has one."""
         self.gauges: dict[sp.Symbol, Gauge] = {}
         self.additions = Additions(self)
         self.differentiated: set[sp.Symbol] = set()
@@ -82,11 +103,35 @@ class Model:
         """A state of the plant. Measured states are arguments of the step."""
         state = self._declare(name, Role.STATE, size, read_numbers(initial, f"the initial value of {name}"))
         state.measured, state.ranges = bool(measured), read_ranges(range, state.symbols, name)
-        return _public(state.symbols)
+        return public(state.symbols)
 
-    def control(self, name: str, size: Size = None) -> Any:
-        """An output of the step that drives the plant."""
-        return _public(self._declare(name, Role.CONTROL, size).symbols)
+    def control(
+        self, name: str, size: Size = None, limits: Any = None, rate_limit: Any = None, applied: bool = False
+    ) -> Any:
+        """An output of the step that drives the plant, within `limits` and changing by at most `rate_limit` a second.
+
+        With `applied`, the step takes the control that was really applied since the last sample, as name_applied.
+        """
+        control = self._declare(name, Role.CONTROL, size)
+        spans = []
+        if limits is not None:
+            control.limits = read_limits(limits, control.shape, name)
+            spans += [
+                (f"the range between the limits of {name}", high - low) for low, high in np.broadcast(*control.limits)
+            ]
+        if rate_limit is not None:
+            what = f"the rate limit of {name}"
+            control.rate_limit = fitted(read_cells(rate_limit, what, infinite=True), control.shape, what)
+            spans += [(what, rate) for rate in control.rate_limit.flat]
+        for what, span in spans:
+            nominal = span.xreplace(self.values(Role.TUNABLE))
+            if nominal.is_number and not nominal.is_extended_positive:
+                raise ModelError(f"{what} is {text(nominal)}", "it must be positive")
+        for cell in (cell for cells in control.bounds for cell in cells.flat if not cell.is_number):
+            self.read(cell, f"the limits of {name}")
+        if applied:
+            control.applied = self._declare(f"{name}_applied", Role.INPUT, None, like=control.symbols)
+        return public(control.symbols)
 
     def input(
         self, name: str, size: Size = None, simulated: Any = None, derivatives: int = 0, range: Any = None
@@ -95,20 +140,20 @@ class Model:
         value = None if simulated is None else self.read(simulated, f"the simulated value of {name}")
         lower = signal = self._declare(name, Role.INPUT, size, value)
         signal.ranges = read_ranges(range, signal.symbols, name)
-        for order in builtins.range(read_count(derivatives, "derivatives", 0, limits.DERIVATIVE_ORDER)):
+        for order in builtins.range(read_count(derivatives, "derivatives", 0, DERIVATIVE_ORDER)):
             suffix = ("dot", "ddot")[order] if order < 2 else f"d{order + 1}"
             higher = self._declare(f"{name}_{suffix}", Role.INPUT, None, like=signal.symbols)
             higher.derivative_of = lower
             self.input_rates.update(zip(lower.symbols.flat, higher.symbols.flat, strict=True))
             lower = higher
-        return _public(signal.symbols)
+        return public(signal.symbols)
 
     def tunable(self, name: str, value: Any, positive: bool = False) -> Any:
         """A known number that can change at run time."""
         cells = read_numbers([None] if value is None else value, f"the value of {name}")
         if positive and cells is not None and not all(cell > 0 for cell in cells.flat):
             raise ModelError(f"{name} is declared positive, but its value is {value}", "give a positive value")
-        return _public(self._declare(name, Role.TUNABLE, None, cells, sign=_sign(positive, False)).symbols)
+        return public(self._declare(name, Role.TUNABLE, None, cells, sign=_sign(positive, False)).symbols)
 
     def unknown(
         self,
@@ -126,17 +171,19 @@ class Model:
         for lower, upper in unknown.ranges.values():
             if (positive and upper <= 0) or (negative and lower >= 0):
                 raise ModelError(f"the range of {name} contradicts its sign", "correct one of the two")
-        return _public(unknown.symbols)
+        return public(unknown.symbols)
 
-    def unknown_function(self, name: str, arguments: Any, size: Size = None, true: Any = None) -> Any:
+    def unknown_function(
+        self, name: str, arguments: Any, size: Size = None, true: Any = None, range: Any = None
+    ) -> Any:
         """Unknown dynamics. The symbols that are returned stand for its value at `arguments`."""
-        cells = self._flat(arguments, f"the arguments of {name}")
+        cells = self.flat(arguments, f"the arguments of {name}")
         if not cells.size:
             raise ModelError(f"{name} has no arguments", "give some, or declare a constant with m.unknown")
         value = None if true is None else self.read(true, f"the true value of {name}")
         function = self._declare(name, Role.UNKNOWN_FUNCTION, size, value)
-        function.arguments = cells
-        return _public(function.symbols)
+        function.arguments, function.ranges = cells, read_ranges(range, function.symbols, name)
+        return public(function.symbols)
 
     def estimate(
         self,
@@ -157,7 +204,7 @@ class Model:
         if ideal is not None:
             estimate.ideal = fitted(ideal, estimate.shape, f"the ideal value of {name}")
         if features is not None:
-            attach_features(self, estimate, features, None if at is None else self._flat(at, "at"))
+            attach_features(self, estimate, features, None if at is None else self.flat(at, "at"))
         elif at is not None:
             raise ModelError(f"{name} has no features for at= to move", "add features=, or leave out at=")
         elif ideal is not None:
@@ -167,16 +214,16 @@ class Model:
                         f"the ideal value of {name} depends on {symbol}, which is not a constant",
                         "write it in unknowns and tunables, or learn a function with features=ag.Fourier(...)",
                     )
-        return _public(estimate.symbols)
+        return public(estimate.symbols)
 
     def internal(self, name: str, size: Size = None, initial: Any = 0) -> Any:
         """A state of the controller: a reference model, a filter or a predictor."""
         value = read_numbers(initial, f"the initial value of {name}")
-        return _public(self._declare(name, Role.INTERNAL, size, value).symbols)
+        return public(self._declare(name, Role.INTERNAL, size, value).symbols)
 
     def output(self, name: str, expr: Any) -> Any:
         """A named value that the step also returns."""
-        return _public(self._declare(name, Role.OUTPUT, None, self.read(expr, f"the output {name}")).symbols)
+        return public(self._declare(name, Role.OUTPUT, None, self.read(expr, f"the output {name}")).symbols)
 
     def ode(self, x: Any, rhs: Any) -> None:
         """dx/dt = rhs, for states or internal states, whole or in part."""
@@ -186,21 +233,46 @@ class Model:
         """x at the next sample = next, for states or internal states, whole or in part."""
         self._equate(self.differences, "m.difference", "equation", x, next, Role.STATE, Role.INTERNAL)
 
+    def lagrangian(self, L: Any, q: Any, v: Any, forces: Any = 0) -> Mechanics:
+        """The plant d/dt ∂L/∂v − ∂L/∂q = forces, with dq/dt = v. L may write the velocities as `m.d(q)`."""
+        positions, speeds = (self.targets(each, "m.lagrangian", Role.STATE) for each in (q, v))
+        speeds = fitted(speeds, positions.shape, "v", fill=False)
+        if len({*positions.flat, *speeds.flat}) < 2 * positions.size:
+            raise ModelError("m.lagrangian was given a state twice", "give the coordinates, and then their velocities")
+        for symbol, rate in (*np.broadcast(positions, speeds), *((speed, None) for speed in speeds.flat)):
+            if (earlier := self.odes.get(symbol) or self.differences.get(symbol)) and earlier.right != rate:
+                raise ModelError(f"{symbol} already has its equation, from {earlier.place}", "remove that one")
+        energy = self.read(L, "the Lagrangian", shared=True)
+        if energy.size != 1:
+            raise ModelError(f"the Lagrangian has shape {energy.shape}", "give a scalar: kinetic less potential energy")
+        rates = dict(zip(positions.flat, speeds.flat, strict=True))
+        written = {rate: rates[of] for rate, of in self.open_rates.items() if of in rates}
+        pushes = fitted(
+            self.read(forces, "forces"), positions.shape, "forces", fill=forces == 0 if np.isscalar(forces) else False
+        )
+        pushes = map_cells(lambda push: push.xreplace(written), pushes)
+        self.plants.append(declare_plant(self, substituted(energy.item(), written), positions, speeds, pushes))
+        return Mechanics(self.plants[-1])
+
     def jump(self, x: Any, value: Any) -> None:
         """At each sample, after learning, the internal state x becomes `value`. Its ode runs on from there."""
         self._equate(self.jumps, "m.jump", "jump", x, value, Role.INTERNAL)
 
     def forecast(self, predictor: Any, of: Any) -> None:
         """Asks for a generated function that runs these internal states ahead, with no measurement of `of`."""
-        symbols = self._targets(predictor, "m.forecast", Role.INTERNAL).ravel()
-        measured = fitted(self._targets(of, "m.forecast", Role.STATE, Role.INPUT), symbols.shape, "of", fill=False)
+        symbols = self.targets(predictor, "m.forecast", Role.INTERNAL).ravel()
+        measured = fitted(
+            self.targets(of, "m.forecast", Role.STATE, Role.INPUT).ravel(), symbols.shape, "of", fill=False
+        )
         members = self._whole(list(symbols), "m.forecast", "internal state")
+        if earlier := self.forecasts.get(members[0]):
+            raise ModelError(f"{members[0].name} already has a forecast, from {earlier.place}", "remove one of the two")
         self.forecasts[members[0]] = Forecast(members, dict(zip(symbols, measured, strict=True)), caller())
 
     def lag(self, expr: Any, samples: int = 1) -> Any:
         """The expression with its signals as they were that many samples ago. Estimates stay as they are now."""
-        cells, depth = self.read(expr, "the argument of m.lag"), read_count(samples, "the lag", 0, limits.LAG)
-        return _public(self.additions.lagged(cells, depth) if depth else cells)
+        cells, depth = self.read(expr, "the argument of m.lag"), read_count(samples, "the lag", 0, LAG)
+        return public(self.additions.lagged(cells, depth) if depth else cells)
 
     def excitation(self, estimate: Any, seconds: Any = 1) -> sp.Symbol:
         """How well the last `seconds` of this estimate's regressions excite the weakest direction of its group."""
@@ -214,26 +286,43 @@ class Model:
 
     def spread(self, estimate: Any) -> Any:
         """The standard error of an estimate that `LeastSquares` learns."""
-        owner = self.owner[(wanted := self._targets(estimate, "m.spread", Role.ESTIMATE)).flat[0]]
+        owner = self.owner[(wanted := self.targets(estimate, "m.spread", Role.ESTIMATE)).flat[0]]
         gauge = Spread(owner, caller(), symbol_array(f"spread({owner.name})", owner.shape, nonnegative=True))
         if gauge.symbols.flat[0] not in self.gauges:
             self.gauges |= dict.fromkeys(gauge.symbols.flat, gauge)
         symbol_for = dict(zip(owner.symbols.flat, gauge.symbols.flat, strict=True))
         if not symbol_for.keys() >= set(wanted.flat):
             raise ModelError("m.spread was given several estimates", "call it once for each")
-        return _public(map_cells(symbol_for.get, wanted))
+        return public(map_cells(symbol_for.get, wanted))
 
     def feedback(self, u: Any, expr: Any) -> None:
         """The control law u = expr."""
+        for plant in self._large_plants:
+            expr = plant.through_regressor(read_cells(expr, "the feedback"))
         self._equate(self.feedbacks, "m.feedback", "law", u, expr, Role.CONTROL)
+
+    def safety(self, condition: Any, rate: Any = 1) -> None:
+        """Filters the controls so that an inequality on the state stays true, for any unknowns in their ranges.
+
+        The state may near the boundary no faster than exp(−rate·t). For relative degree two, `rate` may be a pair.
+        """
+        rates = self.read(rate, "the rate of a safety condition").ravel()
+        for each in map_cells(lambda cell: cell.xreplace(self.values(Role.TUNABLE)), rates):
+            if rates.size > 2 or not (each.is_number and 0 < each * self.dt <= 0.5):
+                remedy = f"give one or two positive numbers, up to 1 / (2 dt) = {float(0.5 / self.dt):g}"
+                raise ModelError(f"the rate of a safety condition is {rate}", remedy)
+        for each in condition if isinstance(condition, list | tuple) else [condition]:
+            level = each.gts - each.lts if isinstance(each, sp.Ge | sp.Gt | sp.Le | sp.Lt) else each
+            for cell in self.read(level, "the safety condition").flat:
+                self.safeties.append(Safety(cell, (rates[0], rates[-1]), caller()))
 
     def d(self, expr: Any, order: int = 1) -> Any:
         """The total time derivative, along the equations that have been or will be declared."""
         cells = self.read(expr, "the argument of m.d")
         self.differentiated.update(symbols_in(*cells.flat))
-        for _ in range(read_count(order, "the order of m.d", 0, limits.DERIVATIVE_ORDER)):
+        for _ in range(read_count(order, "the order of m.d", 0, DERIVATIVE_ORDER)):
             cells = map_cells(lambda cell: total_derivative(cell, self.rate_of), cells)
-        return _public(cells)
+        return public(cells)
 
     def adapt(
         self,
@@ -246,15 +335,18 @@ class Model:
         inertia: Any = None,
         noise: Langevin | None = None,
         when: Any = None,
+        on_saturation: str = "auto",
     ) -> None:
         """Learns the estimates by lowering the sum of the objectives. docs/laws.md describes every slot."""
         modifiers = {"leakage": leakage, "deadzone": deadzone, "inertia": inertia, "noise": noise}
-        law = read_law(objectives, when, geometry=geometry, constraint=constraint, **modifiers)
+        law = read_law(objectives, when, on_saturation, geometry=geometry, constraint=constraint, **modifiers)
         symbols = self._learned(estimates, "m.adapt", law.needs_rows)
         members = self._whole(symbols, "m.adapt", "estimate")
         for earlier in self.adaptations:
             for estimate in filter(earlier.estimates.__contains__, members):
                 raise ModelError(f"{estimate.name} already has a law, from {earlier.place}", "remove one of the two")
+        for objective in law.tracking if self._large_plants else ():
+            objective.function = self.read(objective.function, "the Lyapunov function").item()
         for slot in law.slots:
             if given := [part for part in slot.parts() if isinstance(part, sp.Expr) and not part.is_number]:
                 self.read(given, f"ag.{type(slot).__name__}")
@@ -281,37 +373,52 @@ class Model:
         noise: Mapping[Any, Any] | None = None,
         seed: int = 0,
         jitter: Any = 0,
+        quantize: Mapping[Any, Any] | None = None,
+        actuators: Mapping[Any, Any] | None = None,
+        disturbance: Mapping[Any, Any] | None = None,
+        expect: Any = None,
     ) -> None:
         """A simulation. The first one declared is the default."""
         if read_name(name) in self.scenarios:
             raise ModelError(f"scenario {name} is declared twice, first at {self.scenarios[name].place}", "rename one")
-        settable = [role for role in Role if role not in (Role.CONTROL, Role.OUTPUT)]
         scenario = Scenario(
             name,
             read_number(seconds, "seconds", positive=True),
             caller(),
-            self.overrides(values, "values", *settable),
-            self.overrides(odes, "odes", Role.STATE),
-            read_count(delay, "the delay, which counts samples,", 0, limits.DELAY),
-            self.overrides(noise, "noise", Role.STATE, Role.INPUT),
+            read_overrides(self, "values", values),
+            read_overrides(self, "odes", odes),
+            read_count(delay, "the delay, which counts samples,", 0, DELAY),
+            read_overrides(self, "noise", noise),
             read_count(seed, "the seed", 0, 2**32 - 1),
             float(read_number(jitter, "jitter")),
+            read_overrides(self, "quantize", quantize),
+            read_overrides(self, "actuators", actuators),
+            read_overrides(self, "disturbance", disturbance),
+            read_expectations(self, expect),
         )
-        if scenario.jitter and not (self.uneven and 0 < scenario.jitter < 0.5):
-            remedy = "give the share of dt by which a sample may be early or late, below 0.5"
-            raise ModelError(f"jitter is {jitter}", remedy if self.uneven else "declare the model with uneven=True")
-        for symbol, value in scenario.values.items():
-            owner = self.owner[symbol]
-            if owner.features:
-                raise ModelError(f"the weights of {owner.name} have a fixed start", "leave it out of values")
-            if owner.role not in (Role.INPUT, Role.UNKNOWN, Role.UNKNOWN_FUNCTION):
-                read_number(value, f"the value of {symbol}", positive=bool(symbol.is_positive))
-        for symbol, value in scenario.noise.items():
-            if read_number(value, f"the noise on {symbol}") < 0 or not self.owner[symbol].measured:
-                raise ModelError(
-                    f"the noise on {symbol} cannot be applied", "give measured signals a standard deviation"
-                )
+        check_scenario(self, scenario)
         self.scenarios[name] = scenario
+
+    def copied(self) -> "Model":
+        """A model that more can be declared in, without changing this one."""
+        other = copy(self)
+        vars(other).update(
+            {name: copy(value) for name, value in vars(self).items() if isinstance(value, dict | list | set)}
+        )
+        return other
+
+    def declared_so_far(self) -> tuple[Any, ...]:
+        """Declarations only ever add, so this changes whenever the model does."""
+        return tuple(len(each) if isinstance(each, dict | list | set) else each for each in vars(self).values())
+
+    def free_name(self, name: str) -> str:
+        while name in self.declarations:
+            name += "_"
+        return name
+
+    def shaped_controls(self) -> list[Declaration]:
+        """Those that can differ from what their law demands."""
+        return [each for each in self.declared(Role.CONTROL) if each.bounds or each.applied or self.safeties]
 
     def resampled(self, dt: sp.Expr, uneven: bool) -> "Model":
         """The same declarations at another sample time."""
@@ -322,8 +429,8 @@ class Model:
 
     def with_jumps_spread(self) -> "Model":
         """With each jump as a rate that makes it in one sample."""
-        other = copy(self)
-        other.jumps, other.odes = {}, dict(self.odes)
+        other = self.copied()
+        other.jumps = {}
         for symbol, jump in self.jumps.items():
             other.odes[symbol] = replace(jump, right=self.odes[symbol].right + (jump.right - symbol) / self.dt)
         return other
@@ -352,6 +459,8 @@ class Model:
             return total_derivative(self.owner[symbol].values()[symbol], self.rate_of)
         if symbol in self.odes:
             return self.odes[symbol].right
+        if rate := self.implicit.get(symbol):
+            return rate
         if symbol in self.input_rates:
             return self.input_rates[symbol]
         rate = Auxiliary(f"d({symbol.name})", real=True)
@@ -393,7 +502,7 @@ class Model:
     def _learned(self, estimates: Any, call: str, write_out: bool) -> list[sp.Symbol]:
         """The estimates that a call is about. A bank that is written out stands for its weights."""
         weights, symbols = self.additions.weights, list[sp.Symbol]()
-        for symbol in self._targets(estimates, call, Role.ESTIMATE, also=weights).flat:
+        for symbol in self.targets(estimates, call, Role.ESTIMATE, also=weights).flat:
             if write_out:
                 self.additions.write_out(self.owner[symbol])
             if (owner := self.owner[symbol]) in weights:
@@ -403,11 +512,22 @@ class Model:
                 symbols.append(symbol)
         return symbols
 
-    def read(self, value: Any, what: str) -> Cells:
-        cells = read_cells(value, what)
+    @property
+    def _large_plants(self) -> list[LargePlant]:
+        return [plant for plant in self.plants if isinstance(plant, LargePlant)]
+
+    def read(self, value: Any, what: str, shared: bool = False) -> Cells:
+        """With `shared`, an expression's size counts each of its parts once."""
+        cells = read_cells(value, what, shared=shared)
+        for plant in self._large_plants:
+            cells = map_cells(plant.in_symbols, cells)
         require_supported(cells, what)
+        given = (plant.mechanism.regressor for plant in self._large_plants)
+        regressors = {symbol for each in given if each for symbol in (*each.matrix.flat, *each.known)}
         for symbol in symbols_in(*cells.flat):
-            if symbol != TIME and not any(symbol in known for known in (self.owner, self.open_rates, self.gauges)):
+            if symbol != TIME and not any(
+                symbol in known for known in (self.owner, self.open_rates, self.gauges, self.implicit, regressors)
+            ):
                 if symbol.name in self.declarations:
                     remedy = f"use the symbol that the declaration at {self.declarations[symbol.name].place} returned"
                 else:
@@ -415,14 +535,14 @@ class Model:
                 raise ModelError(f"{what} uses the undeclared symbol {symbol}", remedy)
         return cells
 
-    def _flat(self, value: Any, what: str) -> Cells:
+    def flat(self, value: Any, what: str) -> Cells:
         parts = value if isinstance(value, list | tuple) else [value]
         return cells_of([cell for part in parts for cell in self.read(part, what).flat])
 
-    def _targets(self, value: Any, call: str, *roles: Role, also: Container[Declaration] = ()) -> Cells:
+    def targets(self, value: Any, call: str, *roles: Role, also: Container[Declaration] = ()) -> Cells:
         """The declared symbols that a call is about, given as symbols, names or a list of them."""
         if isinstance(value, list | tuple) and value:
-            return np.concatenate([self._targets(part, call, *roles, also=also).ravel() for part in value])
+            return np.concatenate([self.targets(part, call, *roles, also=also).ravel() for part in value])
         if isinstance(value, str) and value not in self.declarations:
             raise ModelError(
                 f"{call} names {value!r}, which is undeclared", f"choose from {', '.join(self.declarations)}"
@@ -440,7 +560,7 @@ class Model:
     def _equate(
         self, table: dict[sp.Symbol, Equation], call: str, noun: str, left: Any, right: Any, *roles: Role
     ) -> None:
-        symbols = self._targets(left, call, *roles)
+        symbols = self.targets(left, call, *roles)
         what = f"the {noun} for {self.owner[symbols.flat[0]].name}"
         cells = fitted(self.read(right, what), symbols.shape, what, fill=False)
         for symbol, cell in zip(symbols.flat, cells.flat, strict=True):
@@ -449,23 +569,8 @@ class Model:
                 raise ModelError(f"{symbol} already has its {noun}, from {earlier.place}", "remove one of the two")
             table[symbol] = Equation(cell, caller())
 
-    def overrides(self, given: Mapping[Any, Any] | None, argument: str, *roles: Role) -> dict[sp.Symbol, sp.Expr]:
-        if not isinstance(given, Mapping | None):
-            raise ModelError(f"{argument} is {given!r}", f"give a dictionary, such as {argument}={{x: 0.1}}")
-        overrides: dict[sp.Symbol, sp.Expr] = {}
-        for key, value in (given or {}).items():
-            symbols = self._targets(key, argument, *roles)
-            what = f"{argument}[{self.owner[symbols.flat[0]].name}]"
-            cells = fitted(self.read(value, what), symbols.shape, what, fill=argument != "odes")
-            overrides.update(zip(symbols.flat, cells.flat, strict=True))
-        return overrides
-
 
 def _sign(positive: bool, negative: bool) -> dict[str, bool]:
     if positive and negative:
         raise ModelError("a number cannot be both positive and negative", "choose one")
     return {"positive": True} if positive else {"negative": True} if negative else {}
-
-
-def _public(cells: Cells) -> Any:
-    return Matrix(cells.tolist()) if cells.ndim else cells.item()

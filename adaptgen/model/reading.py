@@ -21,6 +21,17 @@ _FUNCTIONS = sorted(
 )
 
 
+class Matrix(sp.Matrix):
+    """A sympy Matrix that can be a dictionary key, as in `values={x: [1, 0]}`."""
+
+    def __hash__(self) -> int:
+        return hash(tuple(self))
+
+
+def public(cells: Cells) -> Any:
+    return Matrix(cells.tolist()) if cells.ndim else cells.item()
+
+
 def read_name(name: Any) -> str:
     if not isinstance(name, str) or not name.strip() or not name.isprintable():
         hint = r'write LaTeX as a raw string, such as r"\theta"' if isinstance(name, str) and name.strip() else ""
@@ -80,6 +91,21 @@ def read_ranges(bounds: Any, symbols: Cells, name: str) -> dict[sp.Symbol, tuple
     return ranges
 
 
+def read_limits(bounds: Any, shape: tuple[int, ...], name: str) -> tuple[Cells, Cells]:
+    remedy = "give (lower, upper), each a value, a list with one for each element, or None"
+    if not isinstance(bounds, tuple | list | np.ndarray) or len(bounds) != 2:
+        raise ModelError(f"the limits of {name} are not a pair", remedy)
+    lower, upper = (
+        fitted(
+            read_cells(far if end is None else end, f"the limits of {name}", infinite=True),
+            shape,
+            f"each limit of {name}",
+        )
+        for end, far in zip(bounds, (-sp.oo, sp.oo), strict=True)
+    )
+    return lower, upper
+
+
 def require_supported(cells: Cells, what: str) -> None:
     for node in nodes(*cells.flat):
         if isinstance(node, sp.Piecewise) and node.args[-1].cond != sp.true:
@@ -95,6 +121,11 @@ def require_supported(cells: Cells, what: str) -> None:
             raise ModelError(f"{what} uses {test} as a condition", f"compare it with something, as in {test} > 0")
         known = node.func in BY_SYMPY_CLASS or isinstance(node, sp.Piecewise | ExprCondPair | sp.ITE)
         if node.args and not known and not node.is_number:
+            if node.func.__name__ == "Entry":
+                raise ModelError(
+                    f"{what} uses the terms of a large mechanical plant at estimated parameters",
+                    "they can enter only a feedback law",
+                )
             if isinstance(node, sp.Derivative):
                 remedy = "write a time derivative as m.d(expr)"
             elif isinstance(node, AppliedUndef):

@@ -66,7 +66,7 @@ def module_name(name: str) -> str:
 def interface_names(module: str) -> list[str]:
     """The types, functions and macros that a model's header declares."""
     symbols = "status inputs outputs estimates internals learning tunables instance init step start run instance_size"
-    macros = "H DT OK BAD_INPUT BAD_RESULT NOT_LEARNED FULL USE_LIBM ALIGNED RARE"
+    macros = "H DT OK BAD_INPUT BAD_RESULT NOT_LEARNED FULL INFEASIBLE USE_LIBM ALIGNED RARE"
     return [*(f"{module}_{s}" for s in symbols.split()), *(f"{module.upper()}_{m}" for m in macros.split())]
 
 

@@ -68,6 +68,7 @@ class Status(IntEnum):
     BAD_RESULT = 2
     NOT_LEARNED = 3
     FULL = 4
+    INFEASIBLE = 5
 
 
 REJECTED = (Status.BAD_INPUT, Status.BAD_RESULT)

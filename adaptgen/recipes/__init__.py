@@ -16,4 +16,7 @@ __all__ = [
     "indirect_mrac",
     "matched_uncertainty",
     "sliding_region",
+    "slotine_li",
 ]
+
+from adaptgen.recipes.mechanics import slotine_li

@@ -57,7 +57,7 @@ class Declarer:
         start = x.applyfunc(lambda state: self.m.owner[state].values()[state])
         return sp.Matrix([self.m.internal(self.name(name), initial=squeezed(start))])
 
-    def adapt(self, names: list[str], objective: Objective, law: Keywords) -> None:
+    def adapt(self, names: list[str], objective: Objective, law: Keywords, *more: Objective) -> None:
         slots = dict(law)
         if "gain" in slots:
             if "geometry" in slots:
@@ -69,7 +69,7 @@ class Declarer:
                 f"{keyword}= is neither an argument of the recipe nor a slot of its law",
                 f"the slots are gain, {', '.join(known)}",
             )
-        self.m.adapt([self.estimates[name] for name in names], objective, **slots)
+        self.m.adapt([self.estimates[name] for name in names], objective, *more, **slots)
 
     def record(self, error: sp.Matrix, reference: sp.Matrix | None, objective: Objective) -> Declared:
         follows = None if reference is None else squeezed(reference)

@@ -12,6 +12,7 @@ from adaptgen.errors import ModelError
 from adaptgen.features.fourier import Fourier
 from adaptgen.laws.slots import Objective
 from adaptgen.model.declarations import Declaration, Role
+from adaptgen.model.scenarios import read_overrides
 from adaptgen.recipes import plant
 from adaptgen.recipes.declaring import Declarer, Keywords, second_law
 from adaptgen.recipes.sliding import SlidingRegion
@@ -69,7 +70,7 @@ class Uncertainty:
         for column in self.columns.values():
             plant.require_known(self.m, column, "what multiplies an unknown", "check the plant")
         self._sliding = sliding
-        self._declare_parameters(self.m.overrides(initial, "initial", Role.UNKNOWN))
+        self._declare_parameters(read_overrides(self.m, "initial", initial, Role.UNKNOWN))
         for function, factors in self._functions.items():
             assert function.arguments is not None
             at = [argument.xreplace(moved or {}) for argument in function.arguments]

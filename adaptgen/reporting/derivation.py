@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -15,13 +16,16 @@ from adaptgen.algebra.text import SumOver, as_written, equations, is_long, text
 from adaptgen.design.design import Design
 from adaptgen.design.elementwise import own
 from adaptgen.design.energy import Energy
+from adaptgen.design.regressor import RegressorDefinition
 from adaptgen.design.speed_gradient import Derivation
 from adaptgen.design.updates import Update
+from adaptgen.errors import ModelError
 from adaptgen.features.bank import FixedFeatures
 from adaptgen.features.kernel import Kernel
 from adaptgen.features.network import Network
 from adaptgen.laws.online_gradient import OnlineGradient
 from adaptgen.model.declarations import Declaration, Role
+from adaptgen.model.mechanics import Plant
 from adaptgen.program.names import Namespace, identifier
 
 # How the left side of an equation is written, in text and in LaTeX.
@@ -117,9 +121,14 @@ def _sections(design: Design) -> Iterator[_Section]:
             for each in model.declared(role):
                 system = controller.system
                 for left, table in ((_RATE, system.dynamics), (_NEXT, system.differences), (_JUMP, system.jumps)):
-                    if own := [symbol for symbol in each.symbols.flat if symbol in table]:
+                    if own := [
+                        symbol
+                        for symbol in each.symbols.flat
+                        if symbol in table and table[symbol] not in model.implicit
+                    ]:
                         section.add(left, each.symbols if len(own) == each.symbols.size else cells_of(own), table)
             yield section
+    yield from map(_mechanics, model.plants)
     errors = {derivation.error.name for derivation in controller.derivations}
     signals = {derivation.signal.name for derivation in controller.derivations if derivation.signal}
     if errors:
@@ -134,7 +143,7 @@ def _sections(design: Design) -> Iterator[_Section]:
     if controller.feedback or controller.outputs:
         section = _Section("Control" if controller.feedback else "Outputs")
         for definition in controller.definitions:
-            if definition.name not in errors | signals and not isinstance(definition, Energy):
+            if definition.name not in errors | signals and not isinstance(definition, Energy | RegressorDefinition):
                 section.add(_VALUE, definition.symbols, definition.values)
         for each in model.declared(Role.CONTROL, Role.OUTPUT):
             section.add(_VALUE, each.symbols, controller.feedback | controller.outputs)
@@ -144,6 +153,25 @@ def _sections(design: Design) -> Iterator[_Section]:
     for update in controller.updates:
         yield _update(design, update)
     yield _sampled(design)
+
+
+def _mechanics(plant: Plant) -> _Section:
+    section, mechanism = _Section("Mechanics: M * dv/dt + C * v + g = forces"), plant.mechanism
+    arrays = {} if mechanism.is_large else {"M": mechanism.mass, "C": mechanism.coriolis, "g": mechanism.gravity}
+    for name, cells in (arrays | {"forces": mechanism.forces}).items():
+        section.add(_VALUE, symbol_array(name, cells.shape), cells)
+    if given := mechanism.regressor:
+        section.lines.append("The regressor times the parameters is M * wanted_acceleration + C * wanted_velocity + g:")
+        for symbols in (given.acceleration, given.velocity):
+            section.add(_VALUE, symbols, given.operands)
+    with suppress(ModelError):  # a design may do without parameters
+        if not all(each.is_Symbol for each in plant.parameters):
+            section.lines.append("The dynamics are linear in these groups of the unknowns:")
+            section.lines += [
+                (_VALUE, *pair)
+                for pair in zip(symbol_array("parameters", plant.parameters.shape), plant.parameters, strict=True)
+            ]
+    return section
 
 
 def _gradient(derivation: Derivation) -> _Section:

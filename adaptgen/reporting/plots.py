@@ -3,6 +3,7 @@
 import textwrap
 import warnings
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -20,9 +21,10 @@ _METADATA_KEY = {".png": "Software", ".svg": "Creator", ".pdf": "Creator"}
 _BUCKETS = 2000
 _MOST_CURVES = 24
 _MOST_LABELS = 12
+_OVERLAY_STYLES = ((0, (5, 1, 1, 1)), (0, (1, 2)))
 
 # A label, the values, the line style, and a key that gives curves that belong together one colour.
-_Curve = tuple[str, Array, str, object]
+_Curve = tuple[str, Array, Any, object]
 
 
 def require_plot_format(path: Path) -> None:
@@ -32,7 +34,17 @@ def require_plot_format(path: Path) -> None:
 
 def write_plot(design: Design, result: Simulation, path: Path) -> None:
     ending = result.divergence.message if result.divergence else ""
-    _draw(path, f"{design.model.name}: {result.scenario}", ending, result.time, _panels(design, result), bool(ending))
+    panels = _panels(design, result)
+    for (name, run), style in zip(result.overlays.items(), _OVERLAY_STYLES, strict=False):
+        for title, curves in _panels(design, run).items():
+            # What is drawn as a dashed or dotted line is a reference, and the same in each run.
+            solid = [
+                (label, np.interp(result.time, run.time, values, right=np.nan), key)
+                for label, values, line, key in curves
+                if line == "-" and len(run.time)
+            ]
+            panels[title] += [(f"{label}, {name}", values, style, key) for label, values, key in solid]
+    _draw(path, f"{design.model.name}: {result.scenario}", ending, result.time, panels, bool(ending))
 
 
 def write_replay_plot(model: Model, result: Replay, path: Path) -> None:
@@ -78,7 +90,13 @@ def _draw(
     for axes, (title, curves) in zip(column, panels.items(), strict=True):
         colours: dict[object, str] = {}
         lines = [
-            axes.plot(*_envelope(time, values), style, color=colours.setdefault(key, f"C{len(colours)}"), lw=1.2)[0]
+            axes.plot(
+                *_envelope(time, values),
+                ls=style,
+                color=colours.setdefault(key, f"C{len(colours)}"),
+                lw=1.2,
+                alpha=1 if isinstance(style, str) else 0.6,
+            )[0]
             for _, values, style, key in curves
         ]
         labels = [label for label, *_ in curves[:_MOST_LABELS]]
@@ -99,6 +117,11 @@ def _draw(
         if diverged:
             axes.set_yscale("symlog")
             axes.locator_params("y", numticks=6)
+        elif len(own := [values for _, values, style, _ in curves if isinstance(style, str)]) < len(curves):
+            # An overlay that runs away must not flatten the real run.
+            low, high = np.min(own), np.max(own)
+            if room := 3 * (high - low):
+                axes.set_ylim(np.clip(axes.get_ylim(), low - room, high + room))
         elif settled:
             low, high = (pick([values[settled:] for _, values, *_ in curves]) for pick in (np.min, np.max))
             if room := high - low:

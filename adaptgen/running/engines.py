@@ -17,44 +17,45 @@ from adaptgen.design.design import Design
 from adaptgen.program.builder import size_of
 from adaptgen.program.nodes import extent
 from adaptgen.program.statements import Function, Program
-from adaptgen.running.compiler import Compiler, NoCompilerError, find_compiler, load_library
+from adaptgen.running.compiler import NoCompilerError, find_compiler, load_library
 from adaptgen.running.results import Methods
 
 Run = Callable[..., None]
 """The loop's `run` function, bound to a controller that has been started."""
+Start = Callable[[NDArray[np.float64]], tuple[Run, Methods]]
+"""Gives a new controller its settings."""
 
 _CACHE_LINE = 64
 _BANNER = ["For simulation."]
 
 
-def start(
-    design: Design, loop: Program, settings: NDArray[np.float64], precision: Precision, backend: str | None
-) -> tuple[str, Run, Methods]:
+def load(design: Design, loop: Program, precision: Precision, backend: str | None) -> tuple[str, Start]:
     """As C if that is asked for or there is a compiler, and otherwise as numpy."""
+    step, name, dt = design.step.program, loop.name, float(design.model.dt)
     if backend != "numpy":
         try:
-            return "c", *_start_c(design, loop, settings, precision, find_compiler())
+            compiler, sources = find_compiler(), c.print_controller(step, precision, _BANNER, dt)
+            sources[f"{name}_simulation.c"] = c.print_simulation(loop, precision)
+            return "c", partial(_start_c, step, load_library(compiler, sources, [f"{name}_simulation.c"]), precision)
         except NoCompilerError as error:
             if backend == "c":
                 raise
             logging.getLogger("adaptgen").warning(f"{error.cause}, so the numpy target is simulated instead")
-    return "numpy", *_start_numpy(design, loop, settings, precision)
+    (source,) = numpy.print_controller(step, precision, _BANNER, dt).values()
+    simulation = _module(f"{name}_simulation", numpy.print_simulation(loop, precision))
+    return "numpy", partial(_start_numpy, step, _module(name, source), simulation)
 
 
 def _start_c(
-    design: Design, loop: Program, settings: NDArray[np.float64], precision: Precision, compiler: Compiler
+    step: Program, library: ctypes.CDLL, precision: Precision, settings: NDArray[np.float64]
 ) -> tuple[Run, Methods]:
-    name = loop.name
-    sources = c.print_controller(design.step.program, precision, _BANNER, float(design.model.dt))
-    sources[f"{name}_simulation.c"] = c.print_simulation(loop, precision)
-    library = load_library(compiler, sources, unfused=[f"{name}_simulation.c"])
-    instance_size = library[f"{name}_instance_size"]
+    name, instance_size = step.name, library[f"{step.name}_instance_size"]
     instance_size.restype = ctypes.c_size_t
     memory = np.zeros(instance_size() + _CACHE_LINE, np.uint8)
     instance = memory[-memory.ctypes.data % _CACHE_LINE :]
 
-    def call(function: str, *arguments: int | NDArray[np.generic]) -> None:
-        library[f"{name}_{function}"](*(a if isinstance(a, int) else a.ctypes for a in (instance, *arguments)))
+    def call(function: Callable[..., None], *arguments: int | NDArray[np.generic]) -> None:
+        function(*(a if isinstance(a, int) else a.ctypes for a in (instance, *arguments)))
 
     def ask(method: Function, *arguments: Any, **named: Any) -> Any:
         assert method.result
@@ -69,20 +70,18 @@ def _start_c(
         library[f"{name}_{method.name}"](instance.ctypes, *passed, result.ctypes)
         return result[()]
 
-    call("start", settings)
-    return partial(call, "run"), Methods(**{each.name: partial(ask, each) for each in design.step.program.methods})
+    call(library[f"{name}_start"], settings)
+    return partial(call, library[f"{name}_run"]), Methods(**{each.name: partial(ask, each) for each in step.methods})
 
 
 def _start_numpy(
-    design: Design, loop: Program, settings: NDArray[np.float64], precision: Precision
+    step: Program, module: ModuleType, loop: ModuleType, settings: NDArray[np.float64]
 ) -> tuple[Run, Methods]:
-    name = loop.name
-    (source,) = numpy.print_controller(design.step.program, precision, _BANNER, float(design.model.dt)).values()
-    controller = getattr(_module(name, source), numpy.class_name(name))()
-    simulation = _module(f"{name}_simulation", numpy.print_simulation(loop, precision))
-    simulation.start(controller, settings)
-    methods = {each.name: getattr(controller, each.name) for each in design.step.program.methods}
-    return partial(simulation.run, controller), Methods(**methods)
+    controller = getattr(module, numpy.class_name(step.name))()
+    loop.start(controller, settings)
+    return partial(loop.run, controller), Methods(
+        **{each.name: getattr(controller, each.name) for each in step.methods}
+    )
 
 
 def _module(name: str, source: str) -> ModuleType:

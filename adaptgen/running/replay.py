@@ -16,9 +16,9 @@ from adaptgen.errors import AdaptgenError, ModelError
 from adaptgen.logs import Signal, open_log
 from adaptgen.model.model import Model
 from adaptgen.program.nodes import REJECTED
-from adaptgen.running.engines import start
+from adaptgen.running.engines import load
 from adaptgen.running.fit import Fit, FitSums
-from adaptgen.running.results import Array, History, Methods, Simulation, Unlearned, by_name
+from adaptgen.running.results import Array, Cautions, History, Methods, Simulation, by_name
 from adaptgen.running.timing import Timing
 
 _KEPT_NUMBERS = 2**20
@@ -97,9 +97,8 @@ class Replayer:
         self.model = model.resampled(self.timing.usual, uneven=True)
         self.design = design(self.model, [each for each in self.logged if each.symbols.flat[0] in model.feedbacks])
         self.loop = log_loop(self.design, self.logged)
-        self.backend, self._run, self._learned = start(
-            self.design, self.loop.program, np.array([self.timing.start]), precision, backend
-        )
+        self.backend, start = load(self.design, self.loop.program, precision, backend)
+        self._run, self._learned = start(np.array([self.timing.start]))
 
     def _records(self) -> Iterator[tuple[Array, Array, Array]]:
         """Times, intervals and rows of the loop's record."""
@@ -129,7 +128,7 @@ class Replayer:
         ends = named + np.cumsum([fit.columns for fit in sums.values() for _ in range(fit.equations)], dtype=int)
         shown = np.concatenate([np.arange(named), ends - 2, ends - 3])
         history = History(1 + len(shown), max(_KEPT_NUMBERS // (1 + len(shown)), 2))
-        rejected, stalled, first_rejected, final = 0, Unlearned(), 0.0, np.zeros(named)
+        rejected, stalled, first_rejected, final = 0, Cautions(), 0.0, np.zeros(named)
         for time, intervals, record in self._records():
             if record[:, -1].any():
                 stalled.add(time, record[:, -1])

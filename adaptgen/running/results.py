@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from types import SimpleNamespace
 from typing import Any, BinaryIO
 
@@ -14,12 +14,14 @@ from adaptgen.algebra.symbols import element_name
 from adaptgen.files import CSV_FIRST_TIME
 from adaptgen.model.declarations import Declaration
 from adaptgen.program.nodes import Status
+from adaptgen.running.expectations import Finding
 
 Array = NDArray[np.float64]
 
 _REASONS = {
     Status.NOT_LEARNED: "a set was empty, a solver reached its cap, or a step would not be stable",
     Status.FULL: "a kernel is full and has stopped learning; raise its capacity=, or give it a budget=",
+    Status.INFEASIBLE: "no control within the limits met the safety conditions",
 }
 
 
@@ -55,6 +57,16 @@ class Simulation:
     """Samples at which a law kept its last feasible estimates, or a kernel was full."""
     learned: "Methods"
     """The generated functions that evaluate and forecast, on the controller as the run left it."""
+    infeasible: int = 0
+    """Samples at which no control was safe."""
+    findings: list[Finding] = field(default_factory=list)
+    """One for each expectation of the scenario."""
+    warnings: list[str] = field(default_factory=list)
+    overlays: dict[str, "Simulation"] = field(default_factory=dict)
+
+    @property
+    def failed(self) -> bool:
+        return bool(self.divergence) or any(each.met is False for each in self.findings)
 
     def __getitem__(self, name: str) -> Array:
         return self.signals[name]
@@ -64,8 +76,23 @@ class Simulation:
         return f"<Simulation of {self.scenario}: {self.steps} steps of {', '.join(self.signals)}{ending}>"
 
     def to_json(self) -> dict[str, Any]:
-        keys = ("scenario", "backend", "precision", "steps", "final", "peak", "rms", "not_learned")
-        return {key: getattr(self, key) for key in keys} | {"divergence": self.divergence and vars(self.divergence)}
+        keys = (
+            "scenario",
+            "backend",
+            "precision",
+            "steps",
+            "final",
+            "peak",
+            "rms",
+            "not_learned",
+            "infeasible",
+            "warnings",
+        )
+        return {key: getattr(self, key) for key in keys} | {
+            "divergence": self.divergence and vars(self.divergence),
+            "expectations": list(map(vars, self.findings)),
+            "overlays": {name: run.to_json() for name, run in self.overlays.items()},
+        }
 
 
 class Methods(SimpleNamespace):
@@ -73,8 +100,8 @@ class Methods(SimpleNamespace):
         return type(self), ()  # loaded code cannot be pickled, and the rest of a result can
 
 
-class Unlearned:
-    """Counts the samples that the step accepted without learning from them."""
+class Cautions:
+    """Counts the samples that the step accepted with a status other than OK."""
 
     def __init__(self) -> None:
         self.counts = Counter[Status]()

@@ -1,26 +1,27 @@
 """Running a scenario in chunks, so that progress shows, Ctrl-C works and memory stays bounded."""
 
-import logging
 import math
-from collections.abc import Callable, Iterator
-from dataclasses import replace
+import os
+from collections.abc import Callable, Hashable, Iterator
+from dataclasses import dataclass, replace
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
 
 from adaptgen import limits
 from adaptgen.algebra.exact import read_number
+from adaptgen.algebra.symbols import TIME
 from adaptgen.backends.printer import Precision
 from adaptgen.design.closed_loop import ClosedLoop, closed_loop
-from adaptgen.design.design import Design
+from adaptgen.design.design import Design, design
 from adaptgen.errors import AdaptgenError, ModelError
 from adaptgen.model.declarations import Role, Scenario
 from adaptgen.model.model import Model
-from adaptgen.program.nodes import REJECTED, Status
-from adaptgen.running.engines import start
-from adaptgen.running.results import Array, Divergence, History, Simulation, Unlearned, by_name, column_names
-
-log = logging.getLogger("adaptgen")
+from adaptgen.program.nodes import Status
+from adaptgen.running.engines import Start, load
+from adaptgen.running.expectations import Watch
+from adaptgen.running.results import Array, Cautions, Divergence, History, Simulation, by_name, column_names
 
 Progress = Callable[[int, int], None]
 """Called with the samples done and the samples in all."""
@@ -53,39 +54,72 @@ def choose_scenario(model: Model, name: str | None, seconds: float | None) -> Sc
     return scenario
 
 
-class Simulator:
-    """One scenario, compiled and ready to run once."""
+@dataclass(frozen=True)
+class Prepared:
+    """One scenario, compiled. It can be run any number of times, for any length."""
 
-    def __init__(self, design: Design, scenario: Scenario, backend: str | None, precision: Precision) -> None:
-        self.model, self.scenario, self.precision = design.model, scenario, precision
-        self.loop: ClosedLoop = closed_loop(design, scenario)
+    design: Design
+    loop: ClosedLoop
+    precision: Precision
+    backend: str
+    start: Start
+
+
+def prepare(design: Design, scenario: Scenario, backend: str | None, precision: Precision) -> Prepared:
+    loop = closed_loop(design, scenario)
+    return Prepared(design, loop, precision, *load(design, loop.program, precision, backend))
+
+
+def prepare_again(model: Model, scenario: Scenario, backend: str | None, precision: Precision) -> Prepared:
+    """Without any work, if this very model was simulated lately and nothing has been declared in it since."""
+    compiler = tuple(map(os.environ.get, ("CC", "PATH")))
+    return _recent(model, model.declared_so_far(), compiler, scenario.name, backend, precision)
+
+
+@lru_cache(maxsize=4)
+def _recent(
+    model: Model, declared: Hashable, compiler: Hashable, name: str, backend: str | None, precision: Precision
+) -> Prepared:
+    return prepare(
+        design(model), model.scenarios.get(name) or Scenario(name, model.dt, model.place), backend, precision
+    )
+
+
+class Simulator:
+    """One run."""
+
+    def __init__(self, prepared: Prepared, scenario: Scenario) -> None:
+        self.model, self.scenario, self.loop = prepared.design.model, scenario, prepared.loop
+        self.precision, self.backend = prepared.precision, prepared.backend
         self.columns = column_names(self.loop.signals)
         self.samples = max(1, int((scenario.seconds / self.model.dt).round())) + 1
-        self.backend, self._run, self._learned = start(
-            design, self.loop.program, self.loop.settings, precision, backend
-        )
+        self._run, self._learned = prepared.start(self.loop.settings)
+        self._totals = np.zeros((2, 1 + len(self.columns) + len(self.loop.errors) + 2))
         self.divergence: Divergence | None = None
-        self.unlearned = Unlearned()
+        self.cautions = Cautions()
         self._trouble = ""
 
     def run(self, progress: Progress | None = None, save: Callable[[Array], None] | None = None) -> Simulation:
         named = 1 + len(self.columns)
         width = named + len(self.loop.errors)
         history, done = History(width, min(self.samples, max(_KEPT_NUMBERS // width, 2))), 0
-        final, peak, squares = np.full(width, np.nan), np.zeros(width), np.zeros(width)
+        final, (peak, squares) = np.full(width, np.nan), self._totals
+        watches = list(map(Watch, self.scenario.expectations, self.loop.watched))
+        symbols = [TIME, *(symbol for each in self.loop.signals for symbol in each.symbols.flat)]
         for chunk in self._chunks():
             history.add(chunk[history.wanted(len(chunk))], len(chunk))
-            by_column = np.ascontiguousarray(chunk.T)
-            final, peak = chunk[-1], np.maximum(peak, np.abs(by_column).max(axis=1))
-            squares += np.square(by_column).sum(axis=1)
-            done += len(chunk)
+            final, done = chunk[-1].copy(), done + len(chunk)
+            for watch in watches:
+                watch.add(dict(zip(symbols, chunk.T, strict=False)))
             if save:
                 save(chunk[:, :named])
             if progress:
                 progress(done, self.samples)
         kept, signals = history.rows, self.loop.signals
-        for warning in self.unlearned.warnings(done, "samples"):
-            log.warning(warning)
+        warnings = self.cautions.warnings(done, "samples") + [self._trouble] * bool(
+            self._trouble and not self.divergence
+        )
+        counts = self.cautions.counts
 
         def summary(row: Array) -> dict[str, Any]:
             return {name: values.tolist() for name, values in by_name(signals, row[1:]).items()} if done else {}
@@ -103,44 +137,62 @@ class Simulator:
             peak=summary(peak),
             rms=summary(np.sqrt(squares / max(done, 1))),
             divergence=self.divergence,
-            not_learned=self.unlearned.counts.total(),
+            not_learned=counts[Status.NOT_LEARNED] + counts[Status.FULL],
+            infeasible=counts[Status.INFEASIBLE],
+            findings=[watch.finding() for watch in watches],
+            warnings=warnings,
             learned=self._learned,
         )
 
     def _chunks(self) -> Iterator[Array]:
         """Rows of time, signals and errors, up to the end of the run or its divergence."""
-        loop, dt, delay = self.loop, self.model.dt, self.scenario.delay
-        random, timing = np.random.RandomState(self.scenario.seed), np.random.RandomState([self.scenario.seed, 1])
-        jitter, shifts = self.scenario.jitter, np.zeros(2)
-        record = np.zeros((loop.rows, len(self.columns) + len(loop.errors) + 2))
+        loop, delay, jitter = self.loop, self.scenario.delay, self.scenario.jitter
+        seeds = (self.scenario.seed, [self.scenario.seed, 1]) if loop.noise.size or jitter else ()
+        draws, shifts = [np.random.RandomState(seed) for seed in seeds], np.zeros(2)
+        record = np.zeros((loop.rows, self._totals.shape[1]))
         applied = np.zeros((loop.rows + 1 + delay, max(1, len(self.model.symbols(Role.CONTROL)))))
         noise, plant, substeps = np.zeros((loop.rows, max(1, loop.noise.size))), loop.plant.copy(), np.ones(1)
         bound = np.array([min(1e150, max([_DIVERGED, *(1e6 * np.abs([*loop.plant, *loop.settings]))]))])
+        # Dividing gives exactly 0.3 at sample 3 of 10 per second, as the step's own clock does.
+        scale, unit = (
+            (np.divide, float(1 / self.model.dt))
+            if (1 / self.model.dt).is_Integer
+            else (np.multiply, float(self.model.dt))
+        )
         for first in range(0, self.samples, loop.rows):
-            count = min(loop.rows, self.samples - first)
-            shifts = np.concatenate([shifts[-2:], timing.uniform(-jitter, jitter, count)])
-            ticks = np.arange(first - 1, first + count + 1) + shifts
-            around = ticks / float(1 / dt) if (1 / dt).is_Integer else ticks * float(dt)
-            times = around[1:-1]
+            count, kept = min(loop.rows, self.samples - first), np.zeros(1)
+            ticks = np.arange(first - 1, first + count + 1, dtype=float)
+            if jitter:
+                ticks += (shifts := np.concatenate([shifts[-2:], draws[1].uniform(-jitter, jitter, count)]))
             if loop.noise.size:
-                noise[:count] = loop.noise * random.standard_normal((count, loop.noise.size))
-            self._run(count, bound, around, loop.settings, noise, plant, substeps, applied, record)
+                noise[:count] = loop.noise * draws[0].standard_normal((count, loop.noise.size))
+            self._run(
+                count,
+                bound,
+                scale(ticks, unit),
+                loop.settings,
+                noise,
+                plant,
+                substeps,
+                applied,
+                record,
+                self._totals,
+                kept,
+            )
             applied[: 1 + delay] = applied[count : count + 1 + delay]
-            rows, status, error = record[:count, :-2], record[:count, -2], record[:count, -1]
-            good = count
-            rejected = np.isin(status, REJECTED)
-            if rejected.any() or not np.abs(rows).max() <= bound:
-                good = int(np.argmax(rejected | ~(np.abs(rows) <= bound).all(axis=1)))
-            self.unlearned.add(times[:good], status[:good])
-            if not self._trouble:
-                self._trouble = _integration_trouble(times[:good], error[:good], loop.switched)
+            good = int(kept[0])
+            times, worst_status, worst_error = record[:good, 0], *self._totals[0, -2:]
+            if worst_status:
+                self.cautions.add(times, record[:good, -2])
+            if not (self._trouble or worst_error <= 1):
+                self._trouble = _integration_trouble(times, record[:good, -1], loop.switched)
             if good:
-                yield np.column_stack([times[:good], rows[:good]])
+                yield record[:good, :-2]
             if good < count:
-                self.divergence = self._explain(times[good], rows[good], Status(int(status[good])), bound[0])
+                self.divergence = self._explain(
+                    record[good, 0], record[good, 1:-2], Status(int(record[good, -2])), bound[0]
+                )
                 return
-        if self._trouble:
-            log.warning(self._trouble)
 
     def _explain(self, time: float, row: Array, status: Status, bound: float) -> Divergence:
         values = dict(zip([*self.columns, *map(str, self.loop.errors)], row, strict=False))

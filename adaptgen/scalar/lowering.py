@@ -5,7 +5,7 @@ elementwise expression, sums of like terms become products of arrays, and the re
 """
 
 from collections import defaultdict
-from collections.abc import Hashable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from functools import reduce
 from itertools import pairwise
@@ -18,6 +18,7 @@ from adaptgen.program.builder import Builder
 from adaptgen.program.nodes import (
     ONE,
     Apply,
+    Dot,
     Expr,
     Scope,
     Span,
@@ -49,6 +50,8 @@ class Lowering:
         self._builds: dict[sp.Basic, int] = {}
         self._build_numbers: dict[Hashable, int] = {}
         self._constants: dict[Hashable, View] = {}
+        self.products: dict[Expr, Callable[[Dot], Expr]] = {}
+        """Matrices that are multiplied by a vector in a way of their own."""
         self._name, self._term_by_term = "", False
 
     def bind(self, symbols: Cells, view: View) -> None:
@@ -318,9 +321,9 @@ class Lowering:
             return None
         matrix, vector = matrices[0], self._operand(reduce(np.multiply, vectors))
         transposed = matrix.ndim == 2 and matrix.flat[0].is_Symbol and self._view(matrix.T)
-        return multiply(
-            *map(self._array, outside), vector @ transposed if transposed else self._operand(matrix) @ vector
-        )
+        product = Dot(vector, transposed) if transposed else Dot(self._operand(matrix), vector)
+        compute = next((self.products[arg] for arg in product.args if arg in self.products), None)
+        return multiply(*map(self._array, outside), compute(product) if compute else product)
 
     def _operand(self, cells: Cells) -> Expr:
         """An operand of a product, computed once although the product reads it many times."""

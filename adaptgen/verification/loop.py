@@ -7,6 +7,8 @@ import sympy as sp
 
 from adaptgen.algebra.calculus import total_derivative
 from adaptgen.algebra.coordinates import error_coordinates
+from adaptgen.algebra.exact import Cells, symbols_in
+from adaptgen.algebra.mechanics import Mechanism
 from adaptgen.algebra.normal_form import Form, normal_form
 from adaptgen.algebra.symbols import TIME, Auxiliary
 from adaptgen.claims import Subject
@@ -42,6 +44,38 @@ class Loop:
         self.bindings |= self.coordinates.replaced
         self.bindings |= {error: value for error, value in errors.items() if error not in self.errors}
         self.bindings |= {rate: law.rates[of] for rate, of in subject.open_rates.items() if of in law.rates}
+        self.mechanisms = [each for each in subject.mechanisms if each.accelerations.size]
+        for each in self.mechanisms:
+            self.bindings |= {
+                s: law.given[s][-1] for s in (each.regressor.operands if each.regressor else ()) if law.given[s]
+            }
+            pairs = zip(each.mass.flat, (each.coriolis + each.coriolis.T).flat, strict=True) if each.is_large else ()
+            self.bindings |= {Auxiliary(f"d({entry.name})/dt", real=True): rate for entry, rate in pairs}
+
+    def without_accelerations(self, rate: sp.Expr) -> tuple[sp.Expr, dict[Mechanism, Cells]]:
+        """The rate less a multiple of each plant's equation of motion, which is zero, and the multipliers."""
+        found = {}
+        for mechanism in self.mechanisms:
+            multipliers = mechanism.multipliers(self.form(rate).expression(), self.bindings)
+            if multipliers is not None and (multipliers != 0).any():
+                found[mechanism], rate = multipliers, rate - multipliers @ mechanism.residual
+        return rate, found
+
+    def rest_conditions(self) -> list[sp.Expr] | None:
+        """What must be zero for the errors to stay zero, if that can be said without inverting a mass matrix."""
+        rates = [self.rate(error) for error in self.errors]
+        written = {sp.Dummy(real=True): self.form(rate).expression() for rate in rates} if self.mechanisms else {}
+        for mechanism in self.mechanisms:
+            accelerations = list(mechanism.accelerations)
+            if set(accelerations).isdisjoint(symbols_in(*written.values())):
+                continue
+            solved = error_coordinates(written, accelerations, []).replaced
+            if len(solved) < len(accelerations):
+                return None
+            wanted = {each: value.xreplace(dict.fromkeys(written, sp.S.Zero)) for each, value in solved.items()}
+            written = {mark: rate.xreplace(wanted) for mark, rate in written.items()}
+            written |= {sp.Dummy(real=True): residual.xreplace(wanted) for residual in mechanism.residual}
+        return list(written.values()) or rates
 
     def form(self, expression: sp.Expr, *values: Values, drop_rounding: bool = False) -> Form:
         bindings = dict(self.bindings)

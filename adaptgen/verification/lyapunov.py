@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 import numpy as np
 import sympy as sp
 
-from adaptgen.algebra.calculus import switches
+from adaptgen.algebra.calculus import partial_derivative, switches
 from adaptgen.algebra.exact import nodes, symbols_in
 from adaptgen.algebra.normal_form import TooLargeError
 from adaptgen.algebra.signs import Positivity, sign_of
@@ -16,6 +16,7 @@ from adaptgen.verification.definiteness import Proof, counterexample, listed, pr
 from adaptgen.verification.functions import displacement_claim, function_claims, jump_claims, without_stability
 from adaptgen.verification.loop import Loop, Values
 from adaptgen.verification.matching import Match, completions, match, no_values_decrease
+from adaptgen.verification.mechanics import mass_claim
 from adaptgen.verification.sampling import Samples, named
 from adaptgen.verification.storage import cancellation_claim, gain_claim
 from adaptgen.verification.verdicts import Claim, Verdict
@@ -48,7 +49,7 @@ class LyapunovCheck:
             for symbol, value in zip(learned.symbols.flat, np.ravel(learned.variable.value).tolist(), strict=True)
         }
         self.function = self.chord = loop.coordinates.rewrite(argument.function)
-        self.rate = loop.rate(self.function)
+        self.rate, self.multipliers = loop.without_accelerations(loop.rate(self.function))
         self.match = Match(self.declared, [s for s in self.estimates if s not in self.declared], None)
         self.ideal = self.initial | self.declared
         self.proofs: list[Proof] = []
@@ -89,6 +90,8 @@ class LyapunovCheck:
             )
         if offset != 0:
             function, label = function - offset, "Q - Q(0)"
+        if by_mass := self._positive_by_mass(function):
+            return by_mass
         self.proofs.append(proof := prove_definite(loop, function))
         label = f"{label} = {text(function)}"
         statement = f"{label} is positive wherever the error is not zero"
@@ -102,6 +105,26 @@ class LyapunovCheck:
         if not proof.definite and frozen != proof.expression and prove_definite(loop, frozen).definite:
             return Claim(name, Verdict.UNDECIDED, f"{label} may fade with time, and then it does not bound the error")
         return sampled(name, statement, proof, samples, expression)
+
+    def _positive_by_mass(self, function: sp.Expr) -> Claim | None:
+        """A term wᵀMw is at least the mass matrix's least eigenvalue times wᵀw, so Q is as sure as that matrix."""
+        loop, name, least = self.loop, "positive_definite", Auxiliary("least inertia", positive=True)
+        for mechanism, w in self.multipliers.items():
+            scale = partial_derivative(w[0].xreplace(loop.coordinates.definitions), mechanism.v[0])
+            if sign_of(scale, loop.subject.ranges) == 1:
+                function += (least * (w @ w) - w @ mechanism.mass @ w) / (2 * scale)
+        if function.has(least) and self._is_general(proof := prove_definite(loop, function)):
+            self.proofs.append(proof)
+            weakest = max(
+                (mass_claim(loop.subject, each).verdict for each in self.multipliers), key=list(Verdict).index
+            )
+            detail = "Q is positive wherever the error is not zero, as surely as the mass matrix is positive definite"
+            return Claim(
+                name, Verdict.UNDECIDED if weakest is Verdict.REFUTED else weakest, detail + at_values(proof.fixed)
+            )
+        if any(each.is_large and function.has(*each.mass.flat) for each in loop.mechanisms):
+            return Claim(name, Verdict.UNDECIDED, "Q is not shown to be s'Ms/2 plus terms that are never negative")
+        return None
 
     def _prove(self, ideal: Values) -> Proof:
         return prove_definite(self.loop, -self.rate, ideal)

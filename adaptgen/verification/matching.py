@@ -33,9 +33,8 @@ class Match:
 def match(loop: Loop, estimates: list[sp.Symbol], declared: Values) -> Match:
     """Chooses the estimates so that an error that is zero stays zero, whatever the other signals do."""
     wanted = [symbol for symbol in estimates if symbol not in declared]
-    if not loop.coordinates.complete:
+    if not loop.coordinates.complete or (rates := loop.rest_conditions()) is None:
         return Match(dict(declared), wanted, None)
-    rates = [loop.rate(error) for error in loop.errors]
     try:
         forms = [loop.form(rate, declared, loop.at_rest, drop_rounding=True) for rate in rates]
         solved = _solve(loop, forms, wanted)

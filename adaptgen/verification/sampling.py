@@ -93,7 +93,11 @@ class Samples:
             values = random.uniform(1.1 * lower - 0.1 * upper, 1.1 * upper - 0.1 * lower, POINTS)
         elif np.isfinite([lower, upper]).any():
             values = lower + abs(values) if np.isfinite(lower) else upper - abs(values)
-        values = np.clip(np.char.mod("%.3g", values).astype(float), lower, upper)
+        digits = 2 - np.floor(np.log10(abs(values) + (values == 0)))  # three significant ones
+        scale = 10.0 ** abs(digits)
+        values = np.clip(
+            np.where(digits >= 0, np.round(values * scale) / scale, np.round(values / scale) * scale), lower, upper
+        )
         if symbol.is_nonzero:
             values[values == 0] = upper / 1000 if symbol.is_positive else lower / 1000
         if nominal is not None and lower <= nominal <= upper:

@@ -11,12 +11,14 @@ from adaptgen.algebra.normal_form import TooLargeError
 from adaptgen.algebra.text import text
 from adaptgen.claims import Storage, Subject
 from adaptgen.program.cleanup import for_precision
+from adaptgen.verification.actuators import actuator_claims
 from adaptgen.verification.contraction import ContractionCheck
 from adaptgen.verification.definiteness import listed
 from adaptgen.verification.execution import read_law
 from adaptgen.verification.functions import training_claims
 from adaptgen.verification.loop import Loop, Values
 from adaptgen.verification.lyapunov import LyapunovCheck, attempt
+from adaptgen.verification.mechanics import mechanics_claims
 from adaptgen.verification.sets import set_claims
 from adaptgen.verification.slots import slot_claims
 from adaptgen.verification.storage import descent_claim, gain_claim
@@ -25,7 +27,7 @@ from adaptgen.verification.zero_dynamics import zero_dynamics_claims
 
 
 def verify_subject(subject: Subject) -> Verification:
-    claims = list(_declared_values(subject))
+    claims = [*_declared_values(subject), *mechanics_claims(subject), *actuator_claims(subject)]
     if not subject.arguments and not subject.descents:
         return Verification(claims)
     if subject.uneven:
@@ -81,7 +83,10 @@ def _descent(loop: Loop, group: Storage) -> Iterator[Claim]:
     yield from training_claims(group.estimates)
     yield from _slots(loop, group, None, {}, False)
     # What the plant's rates depend on, through controls, learned functions and the controller's own states.
-    reached, pending = set(), symbols_in(*loop.subject.plant.values())
+    reached, pending = (
+        set(),
+        symbols_in(*loop.subject.plant.values(), *(f for each in loop.subject.mechanisms for f in each.forces)),
+    )
     while pending:
         if (symbol := pending.pop()) not in reached:
             reached.add(symbol)

@@ -39,6 +39,8 @@ def zero_dynamics_claims(loop: Loop, ideal: Values) -> Iterator[Claim]:
             name = "reference_model" if subject.plant.keys().isdisjoint(members) else "zero_dynamics"
             block = {state: rate for state, rate in rates.items() if state in members}
             opaque = any(other in block for state in block for other in hidden[state])
+            # An acceleration that a mass matrix gives may depend on any of the plant's states.
+            opaque |= any(rate.has(*each.accelerations) for rate in block.values() for each in loop.mechanisms)
             found[name].append(_judge(loop, name, block, ideal, opaque or not coordinates.complete))
     except (ZeroDivisionError, TooLargeError):
         yield Claim("zero_dynamics", Verdict.UNDECIDED, "the dynamics at zero error could not be formed")
@@ -72,7 +74,9 @@ def _judge(loop: Loop, name: str, rates: dict[sp.Symbol, sp.Expr], ideal: Values
     fixed = {symbol: subject.nominal[symbol] for symbol in symbols_in(*slopes.flat) if symbol in subject.nominal}
     matrix, where = map_cells(lambda slope: slope.xreplace(fixed), slopes), f" at {listed(fixed)}" * bool(fixed)
     # Without a control the plant is someone else's to stabilise, through an input.
-    driven = not {*loop.law.results, *loop.estimates}.isdisjoint(symbols_in(*subject.plant.values()))
+    driven = not {*loop.law.results, *loop.estimates}.isdisjoint(
+        symbols_in(*subject.plant.values(), *(f for each in loop.mechanisms for f in each.forces))
+    )
     if opaque:
         return assumed
     if not linear or not all(entry.is_number for entry in matrix.flat):

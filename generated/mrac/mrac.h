@@ -20,7 +20,7 @@ extern "C" {
 #define MRAC_DT 0.001
 
 /* With any status but MRAC_OK the sample was rejected: the instance is as it was, and
- * the outputs are those of the last accepted sample, or zero before the first. */
+ * the outputs are those of the last accepted sample, or nearest zero before the first. */
 typedef enum {
     MRAC_OK = 0,
     MRAC_BAD_INPUT = 1, /* an input was NaN or infinite */

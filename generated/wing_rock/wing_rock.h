@@ -19,7 +19,7 @@ extern "C" {
 #define WING_ROCK_DT 0.01
 
 /* With any status but WING_ROCK_OK the sample was rejected: the instance is as it was, and
- * the outputs are those of the last accepted sample, or zero before the first. */
+ * the outputs are those of the last accepted sample, or nearest zero before the first. */
 typedef enum {
     WING_ROCK_OK = 0,
     WING_ROCK_BAD_INPUT = 1, /* an input was NaN or infinite */

@@ -1,0 +1,190 @@
+"""The dynamics of a large Lagrangian, by automatic differentiation, as helper functions of a program.
+
+With p = ∂L/∂v, the Coriolis matrix of the Christoffel symbols acts on any w as
+
+    C(q, v)·w = (Ṁw + (∂p/∂q)·w − ∂(wᵀp)/∂q)/2
+
+so neither it nor the regressor need be formed.
+"""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import casadi
+import numpy as np
+import sympy as sp
+
+from adaptgen.algebra.exact import symbols_in
+from adaptgen.algebra.floats import Array
+from adaptgen.errors import ModelError
+from adaptgen.program.builder import Builder, size_of
+from adaptgen.program.nodes import Apply, Expr, View
+from adaptgen.scalar.graph import Graph, Value, to_casadi
+
+_COMMON = ("q", "v", "acceleration", "velocity", "signals")
+
+
+@dataclass(frozen=True)
+class Shared:
+    """The arguments that every product with the regressor has, and the work that they have in common."""
+
+    arguments: dict[str, View]
+    terms: View
+
+
+class EulerLagrange:
+    def __init__(
+        self, lagrangian: sp.Expr, q: Sequence[sp.Symbol], v: Sequence[sp.Symbol], parameters: Sequence[sp.Symbol]
+    ) -> None:
+        """The Lagrangian is linear in the parameters, and any other symbol in it is a constant or in its potential."""
+        self.signals = [symbol for symbol in symbols_in(lagrangian) if symbol not in {*q, *v, *parameters}]
+        self.size, self.count = len(q), len(parameters)
+        sizes = {"signals": len(self.signals), "parameters": self.count}
+        self.inputs = {
+            name: casadi.SX.sym(name, sizes.get(name, self.size)) for name in (*_COMMON, "parameters", "signal")
+        }
+        given = {"q": q, "v": v, "signals": self.signals, "parameters": parameters}
+        energy = to_casadi(
+            lagrangian, {s: self.inputs[name][i] for name, each in given.items() for i, s in enumerate(each)}
+        )
+        position, speed, a, w, signals, self.parameters, self.signal = self.inputs.values()
+        if not casadi.is_quadratic(energy, speed):
+            raise ModelError("the Lagrangian is not quadratic in the velocities", "write the plant with m.ode")
+        momentum, along, rest = (
+            casadi.gradient(energy, speed),
+            casadi.jtimes(energy, speed, w),
+            casadi.SX.zeros(self.size),
+        )
+        offset = casadi.substitute(momentum, speed, rest)
+        if not offset.is_zero():
+            raise ModelError(
+                "a large Lagrangian cannot have terms that are linear in the velocities", "put their effect in forces="
+            )
+        self.moving = [each for i, each in enumerate(self.signals) if casadi.depends_on(momentum, signals[i])]
+        """The signals on which the kinetic energy depends."""
+        turning = casadi.jtimes(casadi.gradient(along, speed), position, speed) + casadi.jtimes(momentum, position, w)
+        gravity = -casadi.gradient(casadi.substitute(energy, speed, rest), position)
+        self.force = casadi.jtimes(momentum, speed, a) + (turning - casadi.gradient(along, position)) / 2 + gravity
+        self.mass = casadi.jacobian(momentum, speed)
+        self.bias = casadi.jtimes(momentum, position, speed) - casadi.gradient(energy, position)
+        self.known = casadi.substitute(self.force, self.parameters, casadi.SX.zeros(self.count))
+
+    @property
+    def has_known_part(self) -> bool:
+        return not self.known.is_zero()
+
+    def sample(self, parameters: Array, signals: Array, count: int) -> tuple[Array, Array]:
+        """At random points: the mass matrices, and the regressors one above another."""
+        random, inputs = np.random.RandomState(0), list(self.inputs.values())[:-1]
+        function = casadi.Function("sample", inputs, [self.mass, casadi.jacobian(self.force, self.parameters)])
+        found = [function(*random.uniform(-3, 3, (4, self.size)), signals, parameters) for _ in range(count)]
+        return np.array([mass.full() for mass, _ in found]), np.vstack([regressor.full() for _, regressor in found])
+
+    def share(self, builder: Builder, arguments: dict[str, View]) -> Shared:
+        """`arguments` are q, v, acceleration, velocity and, if there are any, the signals."""
+        note = "What the regressor's two products have in common."
+        values = [(1.0, position) for position in self._shared]
+        return Shared(arguments, self._call(builder, "mechanics_terms", note, self._products, values, arguments))
+
+    def times(self, builder: Builder, shared: Shared, parameters: View, result: View) -> None:
+        note = "The regressor times the parameters: their part of mass * acceleration + coriolis * velocity + gravity."
+        arguments = shared.arguments | {"terms": shared.terms, "parameters": parameters}
+        self._call(builder, "regressor_times", note, self._products, self._products.outputs[0], arguments, result)
+
+    def transposed_times(self, builder: Builder, shared: Shared, signal: View, result: View) -> None:
+        note = "The regressor's transpose times a signal, by one sweep backwards."
+        arguments = shared.arguments | {"terms": shared.terms, "signal": signal}
+        self._call(builder, "times_regressor", note, self._products, self._products.outputs[1], arguments, result)
+
+    def fill(self, builder: Builder, shared: Shared, result: View) -> None:
+        """With the regressor itself or, for a vector, with the part of the forces that has no parameter."""
+        is_matrix = len(result.shape) == 2
+        graph = Graph(
+            list(self.inputs.values()), [casadi.jacobian(self.force, self.parameters) if is_matrix else self.known]
+        )
+        name, note = (
+            ("form_regressor", "The regressor.") if is_matrix else ("known_forces", "The forces that are known.")
+        )
+        self._call(builder, name, note, graph, graph.outputs[0], shared.arguments, result)
+
+    def dynamics(self, builder: Builder, arguments: dict[str, View]) -> View:
+        """The mass matrix, with coriolis·v + gravity as a further row, from q, v, the parameters and any signals."""
+        result, note = builder.declare("dynamics", (self.size + 1, self.size)), "The mass matrix, and then the bias."
+        return self._call(builder, "plant_dynamics", note, self._dynamics, self._dynamics.outputs[0], arguments, result)
+
+    @cached_property
+    def _dynamics(self) -> Graph:
+        mass = casadi.tril2symm(casadi.tril(self.mass))
+        return Graph(list(self.inputs.values()), [casadi.vertcat(mass, self.bias.T)])
+
+    @cached_property
+    def _products(self) -> Graph:
+        linear = self.force - self.known
+        return Graph(
+            list(self.inputs.values()), [linear, casadi.jtimes(self.force, self.parameters, self.signal, True)]
+        )
+
+    @cached_property
+    def _shared(self) -> list[int]:
+        graph = self._products
+        first, second = (set(graph.needed(values)) for values in graph.outputs)
+        both = {position for position in first & second if graph.operands(position)}
+        used = {operand for position in (first | second) - both for operand in graph.operands(position)}
+        return sorted(both & (used | {position for values in graph.outputs for _, position in values}))
+
+    def _call(
+        self,
+        builder: Builder,
+        name: str,
+        note: str,
+        graph: Graph,
+        values: list[Value],
+        arguments: dict[str, View],
+        result: View | None = None,
+    ) -> View:
+        """Calls a helper that fills the result. It is given only the arguments that it reads."""
+        result, names = result or builder.declare("terms", (max(len(values), 1),)), list(self.inputs)
+        kept = {position: i for i, position in enumerate(self._shared)} if "terms" in arguments else {}
+        needed = {graph.nodes[position] for position in graph.needed(values, kept)}
+        read = {names[node[1]] for node in needed if node[0] == "input"} | ({"terms"} if kept else set())
+
+        def write(result: View, **given: View) -> None:
+            waves = _Waves(builder, graph, given.get("q"))
+
+            def known(position: int) -> Expr | None:
+                kind, *rest = graph.nodes[position]
+                if position in kept:
+                    return given["terms"][kept[position]]
+                if kind == "input":
+                    return given[names[rest[0]]][rest[1]] if names[rest[0]] in given else None
+                return waves.value(position) if graph.nodes[position] in needed else None
+
+            shape = tuple(size_of((each,)) for each in result.shape)
+            for at, value in zip(np.ndindex(shape), graph.write(builder, values, known), strict=False):
+                builder.assign(View(result.variable, at), value)
+
+        builder.call(
+            name, note, write, {key: view for key, view in arguments.items() if key in read} | {"result": result}
+        )
+        return result
+
+
+class _Waves:
+    """The sines and cosines of all the coordinates, in one loop that vectorises."""
+
+    def __init__(self, builder: Builder, graph: Graph, q: View | None) -> None:
+        self.builder, self.graph, self.q = builder, graph, q
+
+    def value(self, position: int) -> Expr | None:
+        kind, *rest = self.graph.nodes[position]
+        if not self.q or kind not in ("sin", "cos") or (angle := self.graph.nodes[rest[0]])[:2] != ("input", 0):
+            return None
+        return self._both[angle[2] + size_of(self.q.shape) * (kind == "sin")]
+
+    @cached_property
+    def _both(self) -> View:
+        assert self.q
+        turns = self.q * (1 / math.tau)
+        return self.builder.let("cos_sin", Apply("cos_turns", self.builder.joined("turns", [turns, turns - 0.25])))

@@ -1,0 +1,138 @@
+"""The claims about a mechanical plant: its mass matrix, its skew symmetry, and a large one's regressor."""
+
+from collections.abc import Iterator
+
+import numpy as np
+import sympy as sp
+
+from adaptgen.algebra.calculus import total_derivative
+from adaptgen.algebra.convexity import definiteness
+from adaptgen.algebra.exact import symbols_in
+from adaptgen.algebra.floats import Array, evaluate
+from adaptgen.algebra.mechanics import Mechanism
+from adaptgen.algebra.normal_form import normal_form
+from adaptgen.algebra.signs import Positivity
+from adaptgen.claims import Subject
+from adaptgen.program.statements import Call, walk
+from adaptgen.verification.execution import run_helper
+from adaptgen.verification.sampling import named, sign_at
+from adaptgen.verification.verdicts import Claim, Verdict
+
+_POINTS = 500
+_STEP, _AGREEMENT = 1e-5, 1e-7  # of central differences
+
+
+def mass_claim(subject: Subject, mechanism: Mechanism) -> Claim:
+    name, statement = "mass_matrix", "the mass matrix is positive definite"
+    if not mechanism.is_large and definiteness(mechanism.mass, subject.ranges) >= Positivity.DEFINITE:
+        return Claim(name, Verdict.PROVED, statement)
+    if not subject.nominal.keys() >= subject.unknowns.keys() & set(symbols_in(mechanism.lagrangian)):
+        return Claim(name, Verdict.ASSUMED, f"{statement}; give its unknowns true= values to have that tried")
+    energy = _Energy(subject, mechanism, _POINTS)
+    units = np.eye(len(mechanism.q))[..., None]
+    values, vectors = np.linalg.eigh(np.moveaxis(np.array([[energy.form(a, b) for a in units] for b in units]), -1, 0))
+    worst = int(np.nanargmin(values[:, 0]))
+    if values[worst, 0] > 0:
+        return Claim(name, Verdict.SAMPLED, f"{statement} at the true values, at {_POINTS} positions")
+    point = {s: sp.Rational(f"{column[worst]:.6g}") for s, column in energy.columns.items()} | energy.constants
+    motion = {s: sp.Rational(f"{value:.6g}") for s, value in zip(mechanism.v, vectors[worst, :, 0], strict=True)}
+    if not mechanism.is_large and sign_at(mechanism.v @ mechanism.mass @ mechanism.v, point | motion) == -1:
+        return Claim(
+            name, Verdict.REFUTED, "at the true values a motion has negative kinetic energy", named(point | motion)
+        )
+    return Claim(
+        name, Verdict.UNDECIDED, f"at the true values the mass matrix has the eigenvalue {values[worst, 0]:.3g}"
+    )
+
+
+def mechanics_claims(subject: Subject) -> Iterator[Claim]:
+    for mechanism in subject.mechanisms:
+        yield mass_claim(subject, mechanism)
+        if mechanism.regressor:
+            yield _regressor(subject, mechanism)
+        elif not mechanism.is_large:
+            rates = dict(zip(mechanism.q, mechanism.v, strict=True))
+            change = (total_derivative(entry, lambda s: rates.get(s, sp.S.Zero)) for entry in mechanism.mass.flat)  # noqa: B023
+            pairs = zip(change, (mechanism.coriolis + mechanism.coriolis.T).flat, strict=True)
+            holds = all(normal_form(left - right).is_zero for left, right in pairs)
+            yield Claim("skew_symmetry", Verdict.PROVED if holds else Verdict.UNDECIDED, "dM/dt - 2C is skew-symmetric")
+
+
+def _regressor(subject: Subject, mechanism: Mechanism) -> Claim:
+    """The step's own functions, against differences of the Lagrangian. Christoffel's C is skew-compatible."""
+    assert mechanism.regressor
+    energy, count = _Energy(subject, mechanism, 3), mechanism.parameters.size
+    v, a, w, s = np.random.RandomState(1).uniform(-1, 1, (4, len(mechanism.q), 3))
+    turning = energy.slope(v, s, w) + energy.slope(w, s, v) - energy.slope(s, v, w)
+    expected = (
+        energy.form(s, a)
+        + turning / 2
+        - (energy.value(0 * s, _STEP * s) - energy.value(0 * s, -_STEP * s)) / (2 * _STEP)
+    )
+    calls = [each.function for each in walk(subject.step.functions[0].body) if isinstance(each, Call)]
+    helpers = {f: f.name.rstrip("_0123456789") for f in calls if f.parameters and f.parameters[-1].name == "result"}
+    worst = 0.0
+    for k in range(3):
+        at = {symbol: column[k : k + 1] for symbol, column in energy.columns.items()}
+        signals = [
+            symbol
+            for symbol in symbols_in(mechanism.lagrangian)
+            if symbol not in {*mechanism.q, *mechanism.v, *subject.unknowns}
+        ]
+        given = {
+            "q": [at[each].item() for each in mechanism.q],
+            "v": v[:, k],
+            "acceleration": a[:, k],
+            "velocity": w[:, k],
+            "signal": s[:, k],
+        }
+        given |= {
+            "parameters": [evaluate(each, at).item() for each in mechanism.parameters],
+            "signals": [at[each].item() for each in signals],
+        }
+        found = {}
+        for function, kind in helpers.items():
+            found[kind] = given["terms" if kind == "mechanics_terms" else kind] = run_helper(subject, function, given)
+        known = s[:, k] @ found.get("known_forces", 0 * s[:, k])
+        powers = [s[:, k] @ found[kind] for kind in found.keys() & {"regressor_times"}]
+        powers += [found[kind] @ given["parameters"] for kind in found.keys() & {"times_regressor"} if count]
+        powers += [s[:, k] @ found[kind] @ given["parameters"] for kind in found.keys() & {"form_regressor"}]
+        worst = max([worst, *(abs(power + known - expected[k]) / np.abs(expected).max() for power in powers)])
+    detail = "the step's regressor gives the Lagrangian's dynamics, with dM/dt - 2C skew-symmetric"
+    if worst < _AGREEMENT:
+        return Claim("regressor", Verdict.SAMPLED, f"{detail}, to 7 digits at 3 random points")
+    return Claim("regressor", Verdict.UNDECIDED, f"it was not shown that {detail}: they differ by {worst:.2g}")
+
+
+class _Energy:
+    """The Lagrangian in floats, at random positions and with constants at their true values."""
+
+    def __init__(self, subject: Subject, mechanism: Mechanism, points: int) -> None:
+        self.mechanism, random = mechanism, np.random.RandomState(0)
+        symbols = [
+            s
+            for s in symbols_in(mechanism.lagrangian, *mechanism.q, *mechanism.parameters)
+            if s not in set(mechanism.v)
+        ]
+        self.constants = {s: subject.nominal[s] for s in symbols if s in subject.nominal}
+        ends = {s: np.clip(np.array(subject.ranges.get(s, (-sp.oo, sp.oo)), dtype=float), -1e3, 1e3) for s in symbols}
+        ends = {s: each if s in subject.ranges else (-np.pi, np.pi) for s, each in ends.items()}
+        self.columns = {
+            s: np.full(points, float(self.constants[s]))
+            if s in self.constants
+            else random.uniform(ends[s][0], ends[s][1], points)
+            for s in symbols
+        }
+
+    def value(self, v: Array, shift: Array) -> Array:
+        q = {symbol: self.columns[symbol] + each for symbol, each in zip(self.mechanism.q, shift, strict=True)}
+        return evaluate(self.mechanism.lagrangian, self.columns | q | dict(zip(self.mechanism.v, v, strict=True)))
+
+    def form(self, a: Array, b: Array, shift: Array | None = None) -> Array:
+        """aᵀ·M·b."""
+        shift = 0 * a if shift is None else shift
+        corners = (sign * other * self.value(sign * a + other * b, shift) for sign in (1, -1) for other in (1, -1))
+        return np.broadcast_to(sum(corners) / 4, self.columns[self.mechanism.q[0]].shape)
+
+    def slope(self, along: Array, a: Array, b: Array) -> Array:
+        return (self.form(a, b, _STEP * along) - self.form(a, b, -_STEP * along)) / (2 * _STEP)
