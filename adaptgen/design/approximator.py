@@ -82,7 +82,7 @@ class Approximator(ABC):
 
     def plan(self, push: Expr) -> list[Expr]:
         """Takes this sample's push, and gives what must hold for the weights to stay finite."""
-        tests = [abs(self.point if self.estimate.seen == self.cells.size else self.arguments) < self.reach]
+        tests = self._within(self.point if self.estimate.seen == self.cells.size else self.arguments)
         self.increment = self.let("increment", self.scale * push)
         if self.is_opaque:
             self.work.pushes[self.estimate] = self.increment.variable
@@ -184,8 +184,18 @@ class Approximator(ABC):
         with lowering.at(self.estimate.placeholders, arguments), lowering.at(symbols, vector):
             return lowering.lower(f"{self.name}_factor", products.reshape(shape))
 
+    def _within(self, arguments: View) -> list[Expr]:
+        """The length scales say nothing of the signals that only a factor sees."""
+        if (seen := self.estimate.seen) == self.cells.size:
+            return [abs(arguments) < self.reach]
+        own, others = (
+            self.let("own", arguments[Span(0, seen)]),
+            self.let("others", arguments[Span(seen, self.cells.size)]),
+        )
+        return [abs(own) < self.reach, abs(others) < self.work.largest_increment]
+
     def _guarded(self, value: Expr, arguments: View) -> Expr:
-        within = self.builder.whole("within", all_of(abs(arguments) < self.reach))
+        within = self.builder.whole("within", all_of(*self._within(arguments)))
         return value + select(within, ZERO, Apply("nan"))
 
 

@@ -59,6 +59,9 @@ class KernelPass(Approximator):
 
     def move(self, leak: View | None, source: str, is_open: View | None) -> Expr:
         builder = self.builder
+        if leak and not self.kernel.merges:
+            builder.comment(f"Once {self.name} is full it does not leak, because nothing could make up for that.")
+            leak = self.let("leak_with_room", select(self.count < self.kernel.count, ONE, ZERO) * leak)
         builder.comment(
             f"The arguments become a centre of {self.name} with the coefficient {source}, unless it is zero."
         )
@@ -110,7 +113,7 @@ class KernelPass(Approximator):
             builder.assign(_at(coefficients, nearest), self.increment, accumulate=True)
         with builder.when(~joins):
             self._store(place)
-            builder.assign(_at(self.crowding, place), closeness)
+            builder.assign(_at(self.crowding, place), select(self.count > 0, closeness, builder.tiny))
         with builder.when(self.count < self.kernel.count):
             builder.assign(self.count, ONE, accumulate=True)
 

@@ -77,11 +77,13 @@ class NetworkPass(Approximator):
         *inputs, last = self.point, *(layer.value for layer in self.layers)
         changes = [each.column * delta for each, delta in zip(inputs, self.deltas, strict=True)]
         changes.append((self.increment.column if self.outputs else self.increment) * last)
-        for field, change in zip((*self.weights, *self.biases), (*changes, *self.deltas, self.increment), strict=True):
-            if leak or clip:
-                builder.assign(field, clip(kept * (field + change)) if clip else kept * (field + change))
-            else:
-                builder.assign(field, change, accumulate=True)
+        changes += [*self.deltas, self.increment]
+        with builder.when(is_open):
+            for field, change in zip((*self.weights, *self.biases), changes, strict=True):
+                if leak or clip:
+                    builder.assign(field, clip(kept * (field + change)) if clip else kept * (field + change))
+                else:
+                    builder.assign(field, change, accumulate=True)
         builder.comment(f"{self.name}, from the new weights.")
         if self.network.tangent or leak or clip:
             return self._output(self.point, self.layers if self.network.tangent else self._forward(self.point))

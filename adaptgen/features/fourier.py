@@ -16,6 +16,8 @@ from adaptgen.features.structures import PLAIN, Field, read_structure
 from adaptgen.program.builder import Builder
 from adaptgen.program.nodes import Apply, Axis, Expr, Shape, View
 
+_ALIKE = 100  # length scales within this ratio share one reach, which is quicker to test
+
 
 class Fourier(FixedFeatures):
     """`count` features √(2/K)·M(wₖ)·cos(wₖᵀx + bₖ), with wₖ drawn from the kernel's spectrum and bₖ ~ U(0, 2π).
@@ -81,11 +83,16 @@ class Fourier(FixedFeatures):
         across = np.eye(outputs, dtype=int)[..., None] * (exact**2).sum(axis=0) - exact[:, None] * exact
         return sp.Matrix((across * (features / map_cells(rational, _lengths(frequencies)))).reshape(outputs, -1))
 
+    def _reach(self, frequencies: Array) -> Array:
+        """Powers of two, at which the largest phase is still rounded to a quarter of a turn or better."""
+        scales = self.length_scale.each(len(frequencies))
+        units = scales / scales.min() if scales.max() > _ALIKE * scales.min() else np.array(1.0)
+        fastest = (np.abs(frequencies.T) * units).sum(axis=1).max()
+        return np.array(2.0 ** np.floor(np.log2(units / np.maximum(4 * fastest, 4e-12 * units))))
+
     def bank(self, builder: Builder, name: str, axis: Axis, arguments: int) -> "FourierBank":
         frequencies, phases = self.tables(arguments)
         field, scale = self.structure.field, float(sp.sqrt(sp.Rational(2, self.count)))
-        # A power of two, at which the largest phase is still rounded to a quarter of a turn or better.
-        reach = np.array(2.0 ** -math.ceil(math.log2(4 * max(np.abs(frequencies).sum(axis=0).max(), 1e-12))))
         note, scale = ("", scale) if field is Field.PLAIN else ("2 pi ", math.tau * scale)
         tables = {
             "frequencies": builder.table(
@@ -99,7 +106,10 @@ class Fourier(FixedFeatures):
             "phases": builder.table(f"{name}_phases", phases, (axis,), note="b / (2 pi), in turns", padding=0.25),
             "scale": builder.table(f"{name}_scale", np.array(scale), note=f"{note}sqrt(2 / number of features)"),
             "reach": builder.table(
-                f"{name}_reach", reach, note="beyond this, a phase has no correct digit", epsilon_power=-1
+                f"{name}_reach",
+                self._reach(frequencies),
+                note="beyond this, a phase has no correct digit",
+                epsilon_power=-1,
             ),
         }
         if field is Field.PLAIN:

@@ -60,7 +60,8 @@ class Network(Features):
     """
 
     def __init__(self, widths: Any, activation: str = "swish", seed: int = 0, tangent: bool = False) -> None:
-        given = list(widths) if isinstance(widths, list | tuple | np.ndarray) else [widths]
+        widths = widths.tolist() if isinstance(widths, np.ndarray) else widths
+        given = list(widths) if isinstance(widths, list | tuple) else [widths]
         if not given:
             raise ModelError("the network has no hidden layer", "give a width for each, as in ag.Network([32, 32])")
         limits.require_at_most(len(given), limits.LAYERS, "the count of hidden layers", "use fewer")

@@ -26,10 +26,11 @@ class Matern:
     """
 
     def __init__(self, nu: Any) -> None:
-        self.nu: sp.Expr = sp.oo if nu in (sp.oo, math.inf) else read_number(nu, "nu", positive=True)
+        is_infinite = nu is sp.oo or (isinstance(nu, float) and nu == math.inf)
+        self.nu: sp.Expr = sp.oo if is_infinite else read_number(nu, "nu", positive=True)
 
     def __repr__(self) -> str:
-        return {sp.oo: "'gaussian'", sp.S.Half: "'laplace'"}.get(self.nu, f"Matern({float(self.nu):g})")
+        return {sp.oo: "'gaussian'", sp.S.Half: "'laplace'"}.get(self.nu, f"Matern({float(self.nu):.15g})")
 
     @property
     def is_gaussian(self) -> bool:

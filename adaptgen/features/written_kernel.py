@@ -29,7 +29,15 @@ class WrittenKernel:
         self.x, self.z = (symbol_array(name, scales.shape) for name in "xz")
         self.c = symbol_array("c", (outputs,))
         points = (point / map_cells(rational, scales) for point in (self.x, self.z))
-        self.given = read_cells(function(*(sp.Matrix(p) if p.size > 1 else p[0] for p in points)), "the kernel")
+        try:
+            written = function(*(sp.Matrix(p) if p.size > 1 else p[0] for p in points))
+        except (TypeError, AttributeError, IndexError, ValueError) as error:
+            kind = f"sympy columns of {scales.size}" if scales.size > 1 else "sympy scalars"
+            raise ModelError(
+                f"the kernel raised {type(error).__name__}: {error}",
+                f"write it in sympy's functions, of two points that are {kind}",
+            ) from error
+        self.given = read_cells(written, "the kernel")
         self.given = self.given.reshape(()) if self.given.size == 1 else self.given
         if self.given.shape not in ((), (outputs, outputs)) or (self.given.ndim and field is not Field.PLAIN):
             wanted = "a scalar" + f", or a {outputs} by {outputs} matrix" * (field is Field.PLAIN)

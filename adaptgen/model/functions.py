@@ -13,6 +13,7 @@ from adaptgen.features.network import Network
 from adaptgen.laws.constraints import Projection
 from adaptgen.laws.sets import Box
 from adaptgen.model.declarations import Adaptation, Declaration, Role
+from adaptgen.model.reading import require_supported
 
 if TYPE_CHECKING:
     from adaptgen.model.model import Model
@@ -58,6 +59,8 @@ def attach_features(model: "Model", estimate: Declaration, features: Features, a
             )
         estimate.home, estimate.arguments = estimate.arguments, cells_of([*at, *arguments[estimate.seen :]])
     estimate.features = features.fitted(estimate.seen, estimate.symbols.size if factor is None else factor.shape[1])
+    if isinstance(estimate.features, Kernel) and estimate.features.written:
+        require_supported(estimate.features.written.matrix, "the kernel")
 
 
 def sized_features(model: "Model", estimate: Declaration) -> Features | None:
