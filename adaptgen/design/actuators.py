@@ -32,8 +32,11 @@ def first_control(each: Declaration, tunables: dict[sp.Symbol, sp.Expr]) -> Arra
     if each.limits is None:
         return None
     ends = (map_cells(lambda end: end.xreplace(tunables), side) for side in each.limits)
-    lower, upper = (map_cells(lambda end: end if end.is_number else 0, side).astype(float) for side in ends)
-    return np.asarray(np.clip(0, lower, np.maximum(lower, upper)))
+    lower, upper = (
+        map_cells(lambda end: end if end.is_number else far, side).astype(float)  # noqa: B023
+        for side, far in zip(ends, (-sp.oo, sp.oo), strict=True)
+    )
+    return np.asarray(np.clip(0, lower, upper))
 
 
 class Actuators:
@@ -51,6 +54,8 @@ class Actuators:
         work, builder = self.work, self.builder
         for each in self.model.declared(Role.CONTROL):
             work.lowering.bind(each.symbols, work.fields[each.applied] if each.applied else self.results[each])
+            if each.applied:
+                work.symbols[work.fields[each.applied].variable] = each.symbols
         for each, actuator in self.each.items():
             name = work.identifiers[each.name]
             if actuator.applied:
@@ -85,6 +90,10 @@ class Actuators:
             near = demand + self.deficits[each] if each in (self.model.hedged or ()) else demand
             with builder.solving(control, near, lambda: control - near):  # noqa: B023
                 builder.assign(control, logged.get(each) or limited[each])
+            if each in logged:
+                builder.comment("A logged control that is close to an allowed demand has no deficit.")
+                slack = select(abs(limited[each] - demand) > 0, ZERO, abs(control) * _SLACK)
+                demand = builder.let("met_demand", select(abs(control - demand) > slack, demand, control))
             work.pending[actuator.demand] = demand
             work.give(
                 each.deficits,
@@ -106,6 +115,8 @@ class Actuators:
             lambda rate: DT * (resolve(rate) if rate.is_finite is not False else 10**30), each.rate_limit
         )
         step = builder.let(f"{name}_step", work.lowering.lower(f"{name}_step", reach))
+        builder.comment("Rounding must not carry the control past its rate limit.")
+        step = builder.let(f"{name}_reach", maximum(step - builder.epsilon * (abs(last) * 0.5 + step * 4), ZERO))
 
         def within(value: Expr) -> Expr:
             value = maximum(value, lower) if lower else value

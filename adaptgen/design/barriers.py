@@ -1,12 +1,12 @@
 """A safety condition h ≥ 0 as rows that are linear in the control, and hold for every unknown in its range."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import product
 
 import sympy as sp
 
 from adaptgen import limits
-from adaptgen.algebra.calculus import partial_derivative, total_derivative
+from adaptgen.algebra.calculus import partial_derivative, switches, total_derivative
 from adaptgen.algebra.convexity import is_affine
 from adaptgen.algebra.exact import Cells, cells_of, symbols_in
 from adaptgen.algebra.normal_form import normal_form
@@ -17,10 +17,12 @@ from adaptgen.design.system import System
 from adaptgen.errors import ModelError
 from adaptgen.model.declarations import Role, Safety
 
+_MOST_TRIED = 4
+
 
 @dataclass(frozen=True)
 class BarrierRows:
-    """gains·u + drift ≥ 0. A control in either stands for the one of the last sample."""
+    """gains·u + drift ≥ 0, now and at the end of the sample. A control in a gain stands for the last one."""
 
     levels: list[sp.Expr]
     """h and, at relative degree two, ḣ + rate·h. The state must start where these are not negative."""
@@ -28,7 +30,18 @@ class BarrierRows:
     drifts: Cells
 
 
-def barrier_rows(system: System, safety: Safety) -> BarrierRows:
+def barriers_of(system: System, safety: Safety) -> list[BarrierRows]:
+    """A bound on an absolute value is a bound on each side."""
+    level = system.resolve(safety.level)
+    for term in sp.Add.make_args(level):
+        weight, part = term.as_coeff_Mul()
+        if isinstance(part, sp.Abs) and weight < 0:
+            sides = (level - term + sign * weight * part.args[0] for sign in (1, -1))
+            return [rows for side in sides for rows in barriers_of(system, replace(safety, level=side))]
+    return [_barrier_rows(system, safety)]
+
+
+def _barrier_rows(system: System, safety: Safety) -> BarrierRows:
     controls, what = system.model.symbols(Role.CONTROL), f"the safety condition {text(safety.level)} >= 0"
     levels = [system.resolve(safety.level)]
     if levels[0].has(*controls) or not system.estimates.isdisjoint(symbols_in(levels[0])):
@@ -38,6 +51,18 @@ def barrier_rows(system: System, safety: Safety) -> BarrierRows:
             safety.place,
         )
     for rate in safety.rates:
+        if stepped := [symbol for symbol in symbols_in(levels[-1]) if symbol in system.model.differences]:
+            raise ModelError(
+                f"{what} depends on {stepped[0]}, which moves in steps",
+                "write it in states that have an m.ode",
+                safety.place,
+            )
+        if len(levels) > 1 and switches(levels[-1]):
+            raise ModelError(
+                f"{what} has a kink, and the control acts only on its second derivative",
+                "give each smooth piece as a condition of its own",
+                safety.place,
+            )
         condition = normal_form(system.rate(levels[-1]) + rate * levels[-1]).expression()
         if not system.model.implicit.keys().isdisjoint(symbols_in(condition)):
             raise ModelError(
@@ -71,7 +96,7 @@ def _robust(system: System, safety: Safety, what: str, condition: sp.Expr) -> tu
         )
     uncertain = [symbol for symbol in symbols_in(condition) if system.unavailable(symbol)]
     for symbol in uncertain:
-        if not all(end.is_finite for end in system.ranges.get(symbol, (sp.oo,))):
+        if not _is_bounded(system, symbol):
             reason, remedy = system.unavailable(symbol) or ("", "")
             remedy = (
                 f"declare {system.model.owner[symbol].name} with a finite range="
@@ -92,15 +117,14 @@ def _robust(system: System, safety: Safety, what: str, condition: sp.Expr) -> tu
         limits.require_at_most(2 ** len(cornered), limits.CORNERS, f"the count of corners in {what}", "merge unknowns")
     except ModelError as error:
         raise ModelError(error.cause, error.remedy, safety.place) from None
-    middles = {symbol: sum(system.ranges[symbol]) / 2 for symbol in uncertain if symbol not in cornered}
-    spread = sp.Add(*((system.ranges[s][1] - middle) * sp.Abs(slopes[s]) for s, middle in middles.items()))
-    sag = _sag(system, condition)
-    drifts: dict[tuple[sp.Expr, ...], list[sp.Expr]] = {}
-    for corner in product(*(system.ranges[symbol] for symbol in cornered)):
-        values = middles | dict(zip(cornered, corner, strict=True))
-        gains = tuple(partial_derivative(condition, u).xreplace(values) for u in controls)
-        drift = condition.xreplace(dict.fromkeys(controls, sp.S.Zero)) - spread - sag
-        drifts.setdefault(gains, []).append(drift.xreplace(values))
+    drifts = _rows(system, condition, sp.S.Zero, uncertain, cornered)
+    rate = _rate_while_held(system, condition)
+    uncertain = [symbol for symbol in symbols_in(condition, rate) if system.unavailable(symbol)]
+    if all(_is_bounded(system, symbol) for symbol in uncertain) and system.estimates.isdisjoint(symbols_in(rate)):
+        # The rate need not be linear in an unknown, so as many as is cheap are tried at both ends.
+        cornered = list(dict.fromkeys([*cornered, *uncertain]))[: max(len(cornered), _MOST_TRIED)]
+        for gains, later in _rows(system, condition, DT * rate, uncertain, cornered).items():
+            drifts.setdefault(gains, []).extend(later)
     least = [
         each[0] if len(each) == 1 else sp.Min(*each, evaluate=False)
         for each in map(list, map(dict.fromkeys, drifts.values()))
@@ -108,8 +132,29 @@ def _robust(system: System, safety: Safety, what: str, condition: sp.Expr) -> tu
     return cells_of(list(map(list, drifts))), cells_of(least)
 
 
-def _sag(system: System, condition: sp.Expr) -> sp.Expr:
-    """How far the condition falls while the control is held for a sample: twice what it loses on average."""
+def _is_bounded(system: System, symbol: sp.Symbol) -> bool:
+    return all(end.is_finite for end in system.ranges.get(symbol, (sp.oo,)))
+
+
+def _rows(
+    system: System, condition: sp.Expr, change: sp.Expr, uncertain: list[sp.Symbol], cornered: list[sp.Symbol]
+) -> dict[tuple[sp.Expr, ...], list[sp.Expr]]:
+    """The drifts of condition + change ≥ 0 at each corner, by their gains."""
+    controls = system.model.symbols(Role.CONTROL)
+    middles = {symbol: sum(system.ranges[symbol]) / 2 for symbol in uncertain if symbol not in cornered}
+    drift = (condition + change).xreplace(dict.fromkeys(controls, sp.S.Zero))
+    drift -= sp.Add(*((system.ranges[s][1] - at) * sp.Abs(partial_derivative(drift, s)) for s, at in middles.items()))
+    # The change can be quadratic in the control. Its slope at half of the last one is exact if that is repeated.
+    halves = {u: u / 2 for u in controls}
+    slopes = [partial_derivative(condition + change, u).xreplace(halves) for u in controls]
+    drifts: dict[tuple[sp.Expr, ...], list[sp.Expr]] = {}
+    for corner in product(*(system.ranges[symbol] for symbol in cornered)):
+        values = middles | dict(zip(cornered, corner, strict=True))
+        drifts.setdefault(tuple(slope.xreplace(values) for slope in slopes), []).append(drift.xreplace(values))
+    return drifts
+
+
+def _rate_while_held(system: System, condition: sp.Expr) -> sp.Expr:
     model = system.model
 
     def rate_of(symbol: sp.Symbol) -> sp.Expr:
@@ -119,11 +164,4 @@ def _sag(system: System, condition: sp.Expr) -> sp.Expr:
             else sp.S.Zero
         )
 
-    rate = total_derivative(condition, rate_of)
-    hidden = [s for s in symbols_in(rate) if system.unavailable(s) and not condition.has(s)]
-    ranged = {
-        s: sum(system.ranges[s]) / 2 for s in hidden if all(end.is_finite for end in system.ranges.get(s, (sp.oo,)))
-    }
-    if len(ranged) < len(hidden) or not system.estimates.isdisjoint(symbols_in(rate)):
-        return sp.S.Zero
-    return DT * sp.Max(-rate.xreplace(ranged), 0, evaluate=False)
+    return total_derivative(condition, rate_of)

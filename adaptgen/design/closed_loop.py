@@ -98,6 +98,11 @@ class _LoopWriter:
             if u in scenario.actuators | scenario.disturbance
         }
         """What the plant gets for each command."""
+        self.motors = set(symbols_in(*delivered.values()))
+        """The actuators' own states, which only the scenario moves. They are driven by the command."""
+        for _ in scenario.odes:
+            self.motors.update(symbols_in(*(scenario.odes[s] for s in self.motors if s in scenario.odes)))
+        self.motors -= {*self.model.odes, *self.model.differences}
         for each in filter(lambda each: each.applied, self.model.declared(Role.CONTROL)):
             assert each.applied
             self.values = (
@@ -143,7 +148,8 @@ class _LoopWriter:
 
     def _on_rig(self, state: sp.Symbol, designed: sp.Expr) -> sp.Expr:
         """The right side of a state's equation."""
-        right = self.system.resolve(self.scenario.odes.get(state, designed)).xreplace(self.received)
+        right = self.system.resolve(self.scenario.odes.get(state, designed))
+        right = right if state in self.motors else right.xreplace(self.received)
         return self.system.resolve(right + self.scenario.disturbance.get(state, 0))
 
     def _definition(self, symbol: sp.Symbol) -> tuple[sp.Expr, Place] | None:

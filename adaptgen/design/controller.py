@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 import sympy as sp
 
 from adaptgen.algebra.exact import Cells, map_cells, symbols_in
-from adaptgen.design.barriers import BarrierRows, barrier_rows
+from adaptgen.design.barriers import BarrierRows, barriers_of
 from adaptgen.design.definitions import Definition, with_regressors
 from adaptgen.design.internal_states import InternalGroup, internal_groups
 from adaptgen.design.regressor import regressor_definitions
@@ -55,6 +55,12 @@ class Controller:
         needed = set(
             symbols_in(*self.gradients.values(), *self.relief.values(), *arguments, *laws, *self.after_learning())
         )
+        for each in self.system.model.shaped_controls():
+            # A deficit needs the demand, even where a log gives the control.
+            if not needed.isdisjoint(each.deficits.flat):
+                needed.update(symbols_in(*(self.system.feedback[u] for u in each.symbols.flat)))
+            if each.applied and not needed.isdisjoint([*each.symbols.flat, *each.deficits.flat]):
+                needed.update(each.applied.symbols.flat)
         for definition in reversed(self.definitions):
             if not needed.isdisjoint(definition.symbols.flat):
                 needed.update(definition.reads())
@@ -98,7 +104,7 @@ def derive_controller(system: System, names: Namespace) -> Controller:
             for group in internal_groups(system, arguments, {cell for d in derivations for cell in d.error.values.flat})
         ],
         {s: system.differences[s] for s in system.model.symbols(Role.INTERNAL) if s in system.differences},
-        [barrier_rows(system, each) for each in system.model.safeties],
+        [rows for each in system.model.safeties for rows in barriers_of(system, each)],
         shortened(_relief(system, feedback)),
     )
 

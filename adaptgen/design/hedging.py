@@ -9,7 +9,7 @@ from dataclasses import replace
 import numpy as np
 import sympy as sp
 
-from adaptgen.algebra.calculus import partial_derivative
+from adaptgen.algebra.calculus import partial_derivative, total_derivative
 from adaptgen.algebra.coordinates import error_coordinates
 from adaptgen.algebra.exact import cells_of, symbols_in
 from adaptgen.algebra.grouping import NotSeparableError, by_constants
@@ -96,7 +96,20 @@ def _hedge(system: System, laws: list[Adaptation], control: Declaration) -> _Hed
                 for constant, signal in parts.items():
                     own = hedge.setdefault(state, {})
                     own[constant] = own.get(constant, 0) - share * signal * deficit
+    if any(_moves_weights(system, law, control, hedge) for law in laws):
+        return "it also moves a state that weights the error"
     return hedge
+
+
+def _moves_weights(system: System, law: Adaptation, control: Declaration, hedge: _Hedge) -> bool:
+    """Would the deficit change Q, or a metric, even though the error stands still?"""
+    moved = {state: sp.Add(*(constant * part for constant, part in parts.items())) for state, parts in hedge.items()}
+    for state in (state for state in system.model.symbols(Role.STATE) if state in system.dynamics):
+        slopes = [partial_derivative(system.dynamics[state], u) for u in control.symbols.flat]
+        moved[state] = sp.Add(*(control.deficits.ravel() * slopes))
+    weights = (cell for each in law.law.tracking for cell in getattr(each, "metric", cells_of(each.function)).flat)
+    changes = (total_derivative(system.close(cell), lambda symbol: moved.get(symbol, sp.S.Zero)) for cell in weights)
+    return not all(normal_form(change).is_zero for change in changes)
 
 
 def _add(model: Model, system: System, law: Adaptation, control: Declaration, hedge: _Hedge) -> None:
@@ -115,7 +128,7 @@ def _add(model: Model, system: System, law: Adaptation, control: Declaration, he
             initial=cells_of(first).squeeze(),
         )
         gain = Gain(law.chart.gain.flat[0] if isinstance(law.law.geometry, Gain) else 1)
-        model.adapt(hedges, *law.law.tracking, geometry=gain, deadzone=law.law.deadzone)
+        model.adapt(hedges, *law.law.tracking, geometry=gain, deadzone=law.law.deadzone, when=law.law.when)
         model.adaptations[-1] = replace(model.adaptations[-1], place=law.place)
         estimates |= zip(constants, np.ravel(hedges), strict=True)
     for state, parts in hedge.items():

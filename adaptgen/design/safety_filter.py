@@ -9,7 +9,8 @@ from adaptgen.numerics.qp import WarmStart, shortest_shift
 from adaptgen.program.builder import size_of, unpack
 from adaptgen.program.nodes import ONE, ZERO, Expr, Number, Span, View, every, maximum, minimum, select, sqrt
 
-_SOFTNESS = 2.0**-10  # a violation costs as much as a change of the control that is 1,000 times its size
+# A violation costs as much as a change of the control that is 1,000 times its size, or 50 times in float32.
+_SOFTNESS = 2.0**-10
 _FAR = 1e30
 
 
@@ -23,7 +24,8 @@ def filter_controls(
     """`controls` hold the demands within their limits, and are changed if that is not safe."""
     builder, lowering = work.builder, work.lowering
     builder.comment(
-        "Safety filter: each row asks gains . control + drift >= 0, at a corner of the unknowns' ranges.",
+        "Safety filter: each row asks gains . control + drift >= 0, at a corner of the unknowns' ranges,",
+        "either now or at the end of the sample.",
         *(f"  it keeps {work.show(each.levels[0])} >= 0" for each in barriers),
     )
     gains = lowering.let("safety_gains", np.vstack([each.gains for each in barriers]))
@@ -83,10 +85,12 @@ def _program(
     warm = WarmStart(work.state("safety_active", (count,), "1 for each row or limit that last held the control back"))
     change = builder.let("change", ZERO, (size,))
     softness = np.zeros(template.shape)
-    softness[np.arange(rows), size + np.array(owners)] = -_SOFTNESS
+    softness[np.arange(rows), size + np.array(owners)] = -1
+    cheapness = maximum(sqrt(sqrt(builder.epsilon)), Number(_SOFTNESS))
     with builder.repeat("attempt", 2):
         shift, _, solved = shortest_shift(builder, normals, bounds, tolerance, warm)
         builder.assign(change, select(solved, shift[Span(0, size)], ZERO))
         builder.break_if(solved)
-        builder.assign(normals, builder.table("slack_normals", softness, note="each barrier's slack"), accumulate=True)
+        slack = builder.table("slack_normals", softness, note="each barrier's slack")
+        builder.assign(normals, cheapness * slack, accumulate=True)
     return demand + change

@@ -1,18 +1,15 @@
 """A design's derivation, step by step, as plain text or LaTeX."""
 
-import re
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
-from dataclasses import dataclass, field
 
 import numpy as np
 import sympy as sp
-from sympy.printing.latex import LatexPrinter
 
 from adaptgen.algebra.convexity import gradient_of
-from adaptgen.algebra.exact import Cells, cells_of, map_cells, symbols_in
+from adaptgen.algebra.exact import cells_of, map_cells, symbols_in
 from adaptgen.algebra.symbols import DT, Auxiliary, symbol_array
-from adaptgen.algebra.text import SumOver, as_written, equations, is_long, text
+from adaptgen.algebra.text import SumOver, text
 from adaptgen.design.design import Design
 from adaptgen.design.elementwise import own
 from adaptgen.design.energy import Energy
@@ -26,10 +23,11 @@ from adaptgen.features.network import Network
 from adaptgen.laws.online_gradient import OnlineGradient
 from adaptgen.model.declarations import Declaration, Role
 from adaptgen.model.mechanics import Plant
-from adaptgen.program.names import Namespace, identifier
+from adaptgen.program.names import Namespace
+from adaptgen.reporting.actuators import actuator_sections
+from adaptgen.reporting.typesetting import VALUE, Section, as_latex, as_text
 
 # How the left side of an equation is written, in text and in LaTeX.
-_VALUE = ("{}", "{}")
 _RATE = ("d({})/dt", r"\frac{{d}}{{dt}}\,{}")
 _NEXT = ("next({})", "{}^{{+}}")
 _JUMP = ("at each sample, {}", r"{} \text{{ at each sample}}")
@@ -38,19 +36,6 @@ _METRIC = ("(metric * rate)({})", r"M\,\frac{{d}}{{dt}}\,{}")
 _ACCELERATION = ("(mass * d/dt + damping) d({})/dt", r"\left(m\frac{{d}}{{dt}} + d\right)\frac{{d}}{{dt}}\,{}")
 _PUSH = ("p({})", r"p\left({}\right)")
 _GRADIENT = ("g({})", r"g\left({}\right)")
-
-_LATEX_TEXT = {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}", "|": r"\textbar{}"}
-
-
-@dataclass
-class _Section:
-    title: str
-    lines: list[tuple[tuple[str, str], sp.Expr, sp.Expr] | str] = field(default_factory=list)
-    """Equations, and remarks."""
-
-    def add(self, left: tuple[str, str], symbols: Cells, values: Cells | Mapping[sp.Symbol, sp.Expr]) -> None:
-        cells = map_cells(values.get, symbols) if isinstance(values, Mapping) else values
-        self.lines += [item if isinstance(item, str) else (left, *item) for item in equations(symbols, cells)]
 
 
 class DerivationText:
@@ -89,35 +74,18 @@ class DerivationText:
     __repr__ = __str__
 
     def text(self) -> str:
-        lines = []
-        for section in _sections(self.design):
-            lines += ["", section.title]
-            for line in section.lines:
-                lines.append(
-                    "  " + (line if isinstance(line, str) else f"{line[0][0].format(text(line[1]))} = {text(line[2])}")
-                )
-        return "\n".join(lines[1:])
+        return as_text(_sections(self.design))
 
     def latex(self) -> str:
         """A fragment for a document that loads amsmath."""
-        printer = _Latex(Namespace().declare(self.design.model.declarations))
-        lines = []
-        for section in _sections(self.design):
-            lines.append(rf"\paragraph{{{_escaped(section.title)}}}")
-            for line in section.lines:
-                if isinstance(line, str) or is_long(line[2]):
-                    lines.append(_escaped(line if isinstance(line, str) else "(too long to show)") + "\n")
-                else:
-                    left, right = (printer.doprint(as_written(side)) for side in line[1:])
-                    lines.append(rf"\[ {line[0][1].format(left)} = {right} \]")
-        return "\n".join(lines)
+        return as_latex(_sections(self.design), Namespace().declare(self.design.model.declarations))
 
 
-def _sections(design: Design) -> Iterator[_Section]:
+def _sections(design: Design) -> Iterator[Section]:
     model, controller = design.model, design.controller
     for title, role in (("Plant", Role.STATE), ("Internal states", Role.INTERNAL)):
         if model.declared(role):
-            section = _Section(title)
+            section = Section(title)
             for each in model.declared(role):
                 system = controller.system
                 for left, table in ((_RATE, system.dynamics), (_NEXT, system.differences), (_JUMP, system.jumps)):
@@ -132,52 +100,53 @@ def _sections(design: Design) -> Iterator[_Section]:
     errors = {derivation.error.name for derivation in controller.derivations}
     signals = {derivation.signal.name for derivation in controller.derivations if derivation.signal}
     if errors:
-        section = _Section("Lyapunov function")
+        section = Section("Lyapunov function")
         for derivation in controller.derivations:
-            section.add(_VALUE, derivation.error.symbols, derivation.error.values)
-            section.lines.append((_VALUE, sp.Symbol("Q"), derivation.function))
+            section.add(VALUE, derivation.error.symbols, derivation.error.values)
+            section.lines.append((VALUE, sp.Symbol("Q"), derivation.function))
             if energy := derivation.energy:
                 section.lines.append(f"It is the least energy of a curve to the error, with the slope {energy.name}.")
-                section.add(_VALUE, symbol_array("metric", energy.values.shape), energy.values)
+                section.add(VALUE, symbol_array("metric", energy.values.shape), energy.values)
         yield section
     if controller.feedback or controller.outputs:
-        section = _Section("Control" if controller.feedback else "Outputs")
+        section = Section("Control" if controller.feedback else "Outputs")
         for definition in controller.definitions:
             if definition.name not in errors | signals and not isinstance(definition, Energy | RegressorDefinition):
-                section.add(_VALUE, definition.symbols, definition.values)
+                section.add(VALUE, definition.symbols, definition.values)
         for each in model.declared(Role.CONTROL, Role.OUTPUT):
-            section.add(_VALUE, each.symbols, controller.feedback | controller.outputs)
+            section.add(VALUE, each.symbols, controller.feedback | controller.outputs)
         yield section
     for derivation in controller.derivations:
         yield _gradient(derivation)
     for update in controller.updates:
         yield _update(design, update)
+    yield from actuator_sections(design)
     yield _sampled(design)
 
 
-def _mechanics(plant: Plant) -> _Section:
-    section, mechanism = _Section("Mechanics: M * dv/dt + C * v + g = forces"), plant.mechanism
+def _mechanics(plant: Plant) -> Section:
+    section, mechanism = Section("Mechanics: M * dv/dt + C * v + g = forces"), plant.mechanism
     arrays = {} if mechanism.is_large else {"M": mechanism.mass, "C": mechanism.coriolis, "g": mechanism.gravity}
     for name, cells in (arrays | {"forces": mechanism.forces}).items():
-        section.add(_VALUE, symbol_array(name, cells.shape), cells)
+        section.add(VALUE, symbol_array(name, cells.shape), cells)
     if given := mechanism.regressor:
         section.lines.append("The regressor times the parameters is M * wanted_acceleration + C * wanted_velocity + g:")
         for symbols in (given.acceleration, given.velocity):
-            section.add(_VALUE, symbols, given.operands)
+            section.add(VALUE, symbols, given.operands)
     with suppress(ModelError):  # a design may do without parameters
         if not all(each.is_Symbol for each in plant.parameters):
             section.lines.append("The dynamics are linear in these groups of the unknowns:")
             section.lines += [
-                (_VALUE, *pair)
+                (VALUE, *pair)
                 for pair in zip(symbol_array("parameters", plant.parameters.shape), plant.parameters, strict=True)
             ]
     return section
 
 
-def _gradient(derivation: Derivation) -> _Section:
-    section = _Section("Speed gradient: g is the slope of dQ/dt in each estimate")
+def _gradient(derivation: Derivation) -> Section:
+    section = Section("Speed gradient: g is the slope of dQ/dt in each estimate")
     if derivation.signal:
-        section.add(_VALUE, derivation.signal.symbols, derivation.signal.values)
+        section.add(VALUE, derivation.signal.symbols, derivation.signal.values)
     full = {symbol: derivation.factors[symbol] * value for symbol, value in derivation.gradient.items()}
     for adaptation in derivation.adaptations:
         for estimate in adaptation.estimates:
@@ -203,20 +172,20 @@ def _rates(update: Update) -> dict[sp.Symbol, sp.Expr]:
     return update.adaptation.rates(dict(zip(symbols, update.pace * slopes, strict=True)))
 
 
-def _update(design: Design, update: Update) -> _Section:
+def _update(design: Design, update: Update) -> Section:
     adaptation, rates, chart = update.adaptation, _rates(update), update.chart
     gain = "covariance" if adaptation.law.is_least_squares else "gain"
-    section = _Section(f"Update law: -{gain} times " + ("g" if adaptation.law.is_plain else "the gradient"))
+    section = Section(f"Update law: -{gain} times " + ("g" if adaptation.law.is_plain else "the gradient"))
     section.lines += [f"{line[0].upper()}{line[1:]}." for line in update.describe(text)]
     for data in filter(lambda data: data.is_given or adaptation.law.is_least_squares, update.measurements):
         section.lines.append("Each row is [regressor, target], where residual = target - regressor * estimates:")
-        section.add(_VALUE, symbol_array(f"{data.name}_row", data.rows.shape), data.rows)
+        section.add(VALUE, symbol_array(f"{data.name}_row", data.rows.shape), data.rows)
     if adaptation.law.is_least_squares or any(data.is_given for data in update.measurements):
         drive = " + g" * bool(update.derivation)
         section.lines.append(f"The gradient is the sum of -weight * residual * regressor over the rows{drive}.")
         return section
     for definition in update.paced:
-        section.add(_VALUE, definition.symbols, definition.values)
+        section.add(VALUE, definition.symbols, definition.values)
     left = (
         _ACCELERATION
         if update.momentum
@@ -236,7 +205,7 @@ def _update(design: Design, update: Update) -> _Section:
 
 def _bank_update(
     design: Design,
-    section: _Section,
+    section: Section,
     estimate: Declaration,
     left: tuple[str, str],
     rates: Mapping[sp.Symbol, sp.Expr],
@@ -253,7 +222,7 @@ def _bank_update(
         section.lines.append(_pushed(estimate) + " The weights also leak towards zero." * bool(update.leak))
         section.add(_PUSH, estimate.symbols, rates)
         return
-    section.add(_VALUE, estimate.symbols, map_cells(lambda each: SumOver(each * feature), weights))
+    section.add(VALUE, estimate.symbols, map_cells(lambda each: SumOver(each * feature), weights))
     moves = map_cells(lambda symbol: rates[symbol] * feature, estimate.symbols)
     if update.leak:
         moves = moves - update.pace * update.leak.strength * own(update, estimate, update.chart.gain) * weights
@@ -271,7 +240,7 @@ def _pushed(estimate: Declaration) -> str:
     return f"{name} is Phi * weights for the matrix Phi of features, and the weights move at Phi' p, for the push p."
 
 
-def _sampled(design: Design) -> _Section:
+def _sampled(design: Design) -> Section:
     steps = ["Read the sample; if it is not finite, hold the outputs and change nothing."]
     updates = design.controller.updates
     if updates and all(update.adaptation.law.is_plain for update in updates):
@@ -280,12 +249,14 @@ def _sampled(design: Design) -> _Section:
         steps += [f"{', '.join(each.name for each in u.adaptation.estimates)}: {_method(u)}." for u in updates]
     if design.step.results:
         steps.append("Compute the outputs from the new estimates.")
+    if shaped := ", ".join(each.name for each in design.model.shaped_controls()):
+        steps.append(f"Give {shaped} the allowed value that is nearest to the demand, and keep the deficit.")
     if design.model.jumps:
         steps.append("Make the jumps.")
     for group in design.controller.internals:
         steps.append(f"{', '.join(member.name for member in group.members)}: {group.method}.")
     numbered = [f"{number}. {step}" for number, step in enumerate(steps, 1)]
-    return _Section(
+    return Section(
         f"Sampled law, with dt {'given, and usually' if design.model.uneven else '='} {float(design.model.dt):g} s",
         [*numbered],
     )
@@ -307,26 +278,3 @@ def _method(update: Update) -> str:
     method = f"one step that is implicit in {' and '.join(implicit)}" if implicit else "add dt times the rate"
     method += ", taken in the dual state" * (update.chart.slope is not None)
     return method + "; of the steps that keep to the set, the best in the law's metric" * law.is_confined
-
-
-def _escaped(words: str) -> str:
-    return re.sub(r"[\\~^|{}$&#%_]", lambda found: _LATEX_TEXT.get(found[0], "\\" + found[0]), words)
-
-
-class _Latex(LatexPrinter):
-    """Names are spelled as identifiers first, which keeps them apart and keeps users' text out of the markup."""
-
-    def __init__(self, identifiers: Mapping[str, str]) -> None:
-        super().__init__()
-        self.identifiers = identifiers
-
-    def _print_Symbol(self, symbol: sp.Symbol, style: str = "plain") -> str:
-        name = symbol.name if symbol.name in self.identifiers else re.sub(r"(\[\w+\])+$", "", symbol.name)
-        indices = re.findall(r"\[(\w+)\]", symbol.name[len(name) :])
-        spelled = (self.identifiers.get(name) or identifier(name)).rstrip("_")
-        name = super()._print_Symbol(sp.Symbol(re.sub(r"_(hat|dot|ddot|bar|tilde)(?=_|$)", r"\1", spelled)))
-        name = rf"\mathrm{{{name}}}" if re.fullmatch(r"[a-z]{3,}", name) else name
-        return f"{{{name}}}_{{{','.join(indices)}}}" if indices else name
-
-    def _print_SumOver(self, node: SumOver) -> str:
-        return rf"\sum_k {self._print(node.args[0])}"

@@ -80,9 +80,9 @@ def prepare_again(model: Model, scenario: Scenario, backend: str | None, precisi
 def _recent(
     model: Model, declared: Hashable, compiler: Hashable, name: str, backend: str | None, precision: Precision
 ) -> Prepared:
-    return prepare(
-        design(model), model.scenarios.get(name) or Scenario(name, model.dt, model.place), backend, precision
-    )
+    scenario = model.scenarios.get(name) or Scenario(name, model.dt, model.place)
+    # Deriving names rates in the model that it is given, which would look like a new declaration.
+    return prepare(design(model.copied()), scenario, backend, precision)
 
 
 class Simulator:
