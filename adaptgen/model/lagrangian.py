@@ -32,7 +32,10 @@ _POINTS = 8
 
 
 class Entry(sp.Function):
-    """An element of a large plant's matrix, by its symbol and the parameters, so that those can be substituted."""
+    """An element of a large plant's matrix, by its symbol, the parameters and then all else that it depends on.
+
+    The parameters can be substituted. The rest is there so that a substitution for it is noticed.
+    """
 
     is_real = True
 
@@ -144,7 +147,7 @@ class SmallPlant(_Derived):
 
         momentum = slopes(cells_of(expanded), v)
         mass, offset = slopes(momentum, v), at_rest(momentum)
-        if not set(v).isdisjoint(symbols_in(*mass.flat)):
+        if not set(v).isdisjoint(symbols_in(*mass.flat)) or map_cells(_tidy, momentum - mass @ v - offset).any():
             raise ModelError("the Lagrangian is not quadratic in the velocities", "write the plant with m.ode")
         self.require_steady([symbol for symbol in symbols_in(*mass.flat, *offset) if symbol not in set(q)])
         self.require_regular(
@@ -196,15 +199,12 @@ class LargePlant(_Derived):
             return EulerLagrange(energy, list(q), list(v), marks)
 
         def groups(constants: list[sp.Expr]) -> tuple[list[int], Cells]:
-            every = linear_in(constants)
-            # Each tunable takes two values, so that no group holds for one of them alone.
-            signals = (np.random.RandomState(i).uniform(0.2, 1.5, len(every.signals)) for i in range(3))
-            columns = [every.sample(np.ones(len(constants)), each, len(constants))[1] for each in signals]
+            columns = linear_in(constants).sample(np.ones(len(constants)), None, 3 * len(constants))[1]
             own = [
                 [float(any(c in each for each in self._force_parts) and c == other) for c in constants]
                 for other in constants
             ]
-            return sampled_groups(np.vstack([*columns, own]), constants)
+            return sampled_groups(np.vstack([columns, own]), constants)
 
         self._kept, parameters = self.grouped([parts, *self._force_parts], groups)
         as_written = list(parameters) == self._kept and all(each.is_Symbol for each in parameters)
@@ -213,7 +213,7 @@ class LargePlant(_Derived):
         self.require_regular(
             self.dynamics.sample(self.typical(list(parameters)), self.typical(self.dynamics.signals), _POINTS)[0], v
         )
-        size = len(q)
+        size, self._point = len(q), (*q, *v, *self.dynamics.signals)
         self._labels = [symbol_array(name, (size,) * rank) for name, rank in (("M", 2), ("C", 2), ("g", 1))]
         mass, coriolis, gravity = self._labels
         mass = np.where(np.tri(size, dtype=bool), mass, mass.T)
@@ -237,21 +237,24 @@ class LargePlant(_Derived):
         forces = cells_of(
             [sp.Add(*(values[key] * signal for key, signal in each.items())) for each in self._force_parts]
         )
-        return [*(map_cells(lambda label: Entry(label, *given), labels) for labels in self._labels), forces]
+        return [
+            *(map_cells(lambda label: Entry(label, *given, *self._point), labels) for labels in self._labels),
+            forces,
+        ]
 
     def in_symbols(self, expression: sp.Expr) -> sp.Expr:
         """With each entry at the unknowns themselves as its symbol."""
-        own = (node for node in self._entries(expression) if node.args[1:] == tuple(self.parameters))
+        own = (node for node in self._entries(expression) if self._values(node) == tuple(self.parameters))
         return expression.xreplace({node: self._true[node.args[0]] for node in own})
 
     def through_regressor(self, law: Cells) -> Cells:
         """A law with the terms M·a + C·w + g, at whatever parameters, as the regressor times those."""
         entries = self._entries(*law.flat)
-        if not entries or (self.parameters.size and entries[0].args[1:] == tuple(self.parameters)):
+        if not entries or (self.parameters.size and self._values(entries[0]) == tuple(self.parameters)):
             return law
-        (mass, coriolis, gravity), size, values = self._labels, len(self._labels[2]), entries[0].args[1:]
+        (mass, coriolis, gravity), size, values = self._labels, len(self._labels[2]), self._values(entries[0])
         marked = [
-            cell.xreplace({node: node.args[0] for node in entries if node.args[1:] == values}) for cell in law.flat
+            cell.xreplace({node: node.args[0] for node in entries if self._values(node) == values}) for cell in law.flat
         ]
         rows = jacobian(marked, list(self._true))
         a, w = (cells_of([rows[0].get(symbol, sp.S.Zero) for symbol in matrix[0]]) for matrix in (mass, coriolis))
@@ -285,6 +288,14 @@ class LargePlant(_Derived):
                 for row, more, other in zip(matrix, known, rest, strict=True)
             ]
         )
+
+    def _values(self, entry: Entry) -> tuple[sp.Basic, ...]:
+        if entry.args[-len(self._point) :] != self._point:
+            raise ModelError(
+                "only the parameters can be substituted in a large plant's terms",
+                "leave its coordinates, velocities, inputs and tunables as they are",
+            )
+        return tuple(entry.args[1 : -len(self._point)])
 
     def _entries(self, *expressions: sp.Expr) -> list[Any]:
         return [node for node in nodes(*expressions) if isinstance(node, Entry) and node.args[0] in self._true]

@@ -1,0 +1,167 @@
+"""Times the generated step of Slotine and Li's law beside CasADi's C for the same Lagrangian.
+
+    python benchmarks/arm_step.py [--verbose] [model ...]
+
+CasADi derives the forces in three ways, each with and without forming the regressor.
+Every contender's torques are first checked against CasADi's own float64 evaluation of the law. The time and memory to
+build are those of a fresh `adaptgen generate`, which also verifies, and of compiling what it writes.
+"""
+
+import argparse
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from itertools import product
+from pathlib import Path
+
+import harness
+
+harness.use_one_thread()
+
+import casadi  # noqa: E402
+import numpy as np  # noqa: E402
+
+import adaptgen as ag  # noqa: E402
+from adaptgen.scalar.graph import to_casadi  # noqa: E402
+
+STEPS = 2000
+SIGNALS = 5  # q, v, and the goal with its two derivatives
+
+
+@dataclass(frozen=True)
+class Gains:
+    bandwidth: float
+    damping: float | list[float]
+    adaptation: float | list[float]
+
+
+GAINS = {
+    "two_link_arm": Gains(20, 100, [0.03, 0.05, 0.1, 0.3]),
+    "seven_link_arm": Gains(8, [20, 20, 10, 10, 3, 3, 2], 0.2),
+}
+
+_DRIVER = """
+#include "{name}.h"
+_Alignas(64) static {name}_instance c;
+void run(int steps, const {name}_inputs *samples, {real} *torques)
+{{
+    {name}_outputs out;
+    {name}_init(&c);
+    for (int k = 0; k < steps; ++k, torques += {width}) {{
+        {name}_step(&c, samples + k, &out);
+        for (int i = 0; i < {n}; ++i) torques[i] = out.torque[i];
+    }}
+}}
+"""
+
+
+def peer_steps(name: str) -> Iterator[tuple[str, casadi.Function]]:
+    """peer_step(sample, estimates) -> (torque, new estimates), in each form."""
+    model, gains = ag.load(name), GAINS[name]
+    plant = model.plants[0]
+    mechanism, n = plant.mechanism, len(plant.mechanism.q)
+    sample, estimates = casadi.SX.sym("sample", SIGNALS * n), casadi.SX.sym("estimates", len(plant.parameters))
+    q, v, goal, goal_dot, goal_ddot = casadi.vertsplit(sample, n)
+    symbols = [*mechanism.q, *mechanism.v, *plant.parameters]
+    energy = to_casadi(mechanism.lagrangian, dict(zip(symbols, casadi.vertcat(q, v, estimates).nz, strict=True)))
+    # These are held still while the Lagrangian is differentiated.
+    held, times, gradient = casadi.SX.sym("held", 3 * n), casadi.jtimes, casadi.gradient
+    a, w, signal = casadi.vertsplit(held, n)
+    s = v - goal_dot + gains.bandwidth * (q - goal)
+    values = casadi.vertcat(goal_ddot - gains.bandwidth * (v - goal_dot), v - s, s)
+    momentum, along, pushed = gradient(energy, v), times(energy, v, w), times(energy, v, signal)
+    mass, level = casadi.jacobian(momentum, v), along + 2 * casadi.substitute(energy, v, casadi.SX.zeros(n))
+    both = casadi.vertcat(q, v), casadi.vertcat(w, 2 * a)
+    power = (times(pushed, *both) + times(times(pushed, v, w), q, v) - times(level, q, signal)) / 2
+    forces = {
+        "mass matrix": mass @ a + (times(mass @ w, q, v) + times(momentum, q, w) - gradient(level, q)) / 2,
+        "momentum": (times(momentum, *both) + times(gradient(along, v), q, v) - gradient(level, q)) / 2,
+        "power": gradient(power, signal),
+    }
+    for (route, force), is_formed in product(forces.items(), (True, False)):
+        slopes = gradient(power, estimates) if route == "power" else times(force, estimates, signal, True)
+        force, slopes = casadi.substitute([force, slopes], [held], [values])
+        regressor = casadi.jacobian(force, estimates)
+        slopes = regressor.T @ s if is_formed else slopes
+        new = estimates - float(model.dt) * casadi.DM(gains.adaptation) * slopes
+        torque = regressor @ new if is_formed else casadi.substitute(force, estimates, new)
+        outputs = [torque - casadi.DM(gains.damping) * s, new]
+        step = casadi.Function("peer_step", [sample, estimates], outputs, {"cse": True})
+        yield f"{route}, {'regressor' if is_formed else 'products'}", step
+
+
+def samples_near_goal(n: int, dt: float) -> np.ndarray:
+    rates = 1 + np.arange(n) / 4
+    phase = dt * np.arange(STEPS)[:, None] * rates
+    goal = [np.sin(phase), rates * np.cos(phase), -(rates**2) * np.sin(phase)]
+    return np.hstack([goal[0] + 0.02 * np.sin(3 * phase), goal[1] + 0.06 * rates * np.cos(3 * phase), *goal])
+
+
+def build(name: str, precision: str, folder: str) -> tuple[float, float]:
+    """Seconds and peak megabytes, from the model file to an object file."""
+    generate = ["generate", name, "--target", "c", "--out", ".", "--precision", precision]
+    commands = [sys.executable, "-m", "adaptgen", *generate], [*harness.COMPILER, *harness.FLAGS, "-c", f"{name}.c"]
+    started, peak = time.perf_counter(), 0
+    for command in commands:
+        _, status, usage = os.wait4(subprocess.Popen(command, cwd=folder, stdout=subprocess.DEVNULL).pid, 0)
+        if status:
+            raise SystemExit(f"{' '.join(command)} failed")
+        peak = max(peak, usage.ru_maxrss)
+    return time.perf_counter() - started, peak / (2**20 if sys.platform == "darwin" else 2**10)
+
+
+def own_runner(name: str, folder: str, samples: np.ndarray) -> Callable[[], np.ndarray]:
+    real, n = "float" if samples.dtype == np.float32 else "double", samples.shape[1] // SIGNALS
+    sources = {path.name: path.read_text() for path in Path(folder).glob("*.[ch]")}
+    sources["driver.c"] = _DRIVER.format(name=name, real=real, n=n, width=samples.shape[1])
+    library = harness.compile_library(sources, "-std=c11")
+
+    def run() -> np.ndarray:
+        torques = np.empty_like(samples)
+        library.run(len(samples), samples.ctypes, torques.ctypes)
+        return torques[:, :n]
+
+    return run
+
+
+def measure(name: str, precision: str, folder: str, verbose: bool) -> dict[str, float]:
+    # A child's peak memory starts from its parent's, so JAX and numba are loaded only after the builds.
+    from peers import compare, compiled_runners
+
+    steps = dict(peer_steps(name))
+    first = next(iter(steps.values()))
+    exact, start = samples_near_goal(first.size1_out(0), float(ag.load(name).dt)), np.zeros(first.size1_in(1))
+    expected, estimates = np.empty((STEPS, first.size1_out(0))), start
+    for k, sample in enumerate(exact):
+        expected[k], estimates = (each.full().ravel() for each in first(sample, estimates))
+    samples, peer = exact.astype(precision), {}
+    for form, step in steps.items():
+        # The runners give each torque a row as wide as its sample.
+        for variant, run in compiled_runners(form, step, samples, start.astype(precision)).items():
+            peer[variant] = lambda run=run: run()[:, : expected.shape[1]]
+    return compare(
+        {"CasADi C": peer, "adaptgen C": {"": own_runner(name, folder, samples)}}, expected, precision, verbose
+    )
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("models", nargs="*", default=list(GAINS), metavar="model", help=" or ".join(GAINS))
+    parser.add_argument("--verbose", action="store_true", help="show every variant of the peer")
+    arguments = parser.parse_args()
+    columns = ["Model", "Precision", "CasADi C", "adaptgen C", "CasADi / adaptgen", "Build, s", "Build, MB"]
+    print(f"{harness.machine()}\nMicroseconds per step\n\n| {' | '.join(columns)} |\n|{'---|' * len(columns)}")
+    with tempfile.TemporaryDirectory() as root:
+        folders = {case: tempfile.mkdtemp(dir=root) for case in product(arguments.models, ("float64", "float32"))}
+        for case, (seconds, megabytes) in {case: build(*case, folder) for case, folder in folders.items()}.items():
+            peer, own = measure(*case, folders[case], arguments.verbose).values()
+            cells = [*case, f"{peer:.3g}", f"{own:.3g}", f"{peer / own:.2f}", f"{seconds:.1f}", f"{megabytes:.0f}"]
+            print(f"| {' | '.join(cells)} |", flush=True)
+
+
+if __name__ == "__main__":
+    main()
