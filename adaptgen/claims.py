@@ -38,6 +38,10 @@ class Learned:
     """Do its outputs share their weights?"""
     home: Cells | None = None
     """The ideal function's own arguments, if the features see others."""
+    self_gain: float | None = None
+    """The largest eigenvalue of K(x, x), by which a push moves the function's own value, if it is known."""
+    has_exact_gain: bool = False
+    """Is K(x, x) that times the identity, wherever the arguments are?"""
 
 
 @dataclass(frozen=True)
@@ -156,6 +160,18 @@ class LyapunovArgument:
 
 
 @dataclass(frozen=True)
+class Operation:
+    """The default scenario."""
+
+    name: str
+    seconds: float
+    delay: int
+    jitter: float
+    values: Mapping[sp.Symbol, sp.Expr]
+    """Where states and estimates start, and what everything else is, in terms of time and the states."""
+
+
+@dataclass(frozen=True)
 class Subject:
     """A step, the plant that it is meant for, and the arguments made about the two together."""
 
@@ -184,6 +200,9 @@ class Subject:
     """Is this the fixed-rate form of a step that takes its interval as an argument?"""
     pushes: Mapping[Variable, Cells] = field(default_factory=dict)
     """For a kernel or a network, the local that holds how far it is pushed at this sample, and its symbols."""
+    dt: sp.Expr = sp.S.One
+    operation: Operation | None = None
+    deficits: Sequence[sp.Symbol] = ()
     mechanisms: Sequence[Mechanism] = ()
     limited: Mapping[str, bool] = field(default_factory=dict)
     """The controls that can differ from their demand, and whether each is hedged."""

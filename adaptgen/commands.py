@@ -20,6 +20,7 @@ from adaptgen.reporting.derivation import DerivationText
 from adaptgen.reporting.plots import require_plot_format, write_plot, write_replay_plot
 from adaptgen.reporting.summaries import banner
 from adaptgen.running import overlays
+from adaptgen.running.emitted import emitted_claim
 from adaptgen.running.replay import Replay, Replayer
 from adaptgen.running.results import CsvWriter, Simulation
 from adaptgen.running.simulation import Prepared, Progress, Simulator, choose_scenario, prepare, prepare_again
@@ -54,9 +55,15 @@ def derive(model: ModelLike, latex: bool = False) -> DerivationText:
     return DerivationText(design(load(model)), latex)
 
 
-def verify(model: ModelLike) -> Verification:
-    """A verdict on each claim. `.check()` raises if one is refuted."""
-    return verify_subject(design(load(model)).subject)
+def verify(model: ModelLike, budget: float = 60, emitted: bool = True) -> Verification:
+    """A verdict on each claim, given `budget` seconds. `.check()` raises if one is refuted.
+
+    Without `emitted`, the two targets are not printed, compiled and run.
+    """
+    if isinstance(budget, bool) or not isinstance(budget, int | float) or not budget > 0:
+        raise AdaptgenError(f"the budget is {budget!r}", "give a positive number of seconds")
+    designed = design(load(model))
+    return verify_subject(designed.subject, budget, [emitted_claim(designed)] if emitted else [])
 
 
 def generate(
@@ -156,7 +163,7 @@ def build(
     folder = Path("build", name) if out is None else Path(out)
     derivation = DerivationText(designed)
     report(derivation)
-    verification = verify_subject(designed.subject)
+    verification = verify_subject(designed.subject, more=[emitted_claim(designed)])
     report(verification)
     if not allow_refuted:
         verification.check(_ALLOW)

@@ -9,7 +9,8 @@ m = ag.Model("mixture_weights", dt=0.002)
 speed, torque = m.state("speed"), m.control("torque")
 goal = m.input("goal", simulated=2 * sp.sin(m.t), derivatives=1)
 curves = sp.Matrix([speed, sp.tanh(10 * speed), speed * abs(speed)])
-shares = m.unknown("shares", 3, true=[0.125, 0.625, 0.25])
+viscous, dry = m.unknown("viscous", true=0.125, range=(0.05, 0.25)), m.unknown("dry", true=0.625, range=(0.4, 0.7))
+shares = sp.Matrix([viscous, dry, 1 - viscous - dry])
 m.ode(speed, torque - curves.dot(shares))
 
 e = speed - goal

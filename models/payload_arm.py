@@ -10,7 +10,7 @@ q, v = m.state("q", 2, initial=[-0.2, 0.3]), m.state("v", 2)
 supply = m.input("supply", simulated=sp.Piecewise((0.6, (m.t >= 15) & (m.t < 20)), (1, True)))
 most = supply * sp.Matrix([60, 20])
 torque = m.control("torque", 2, limits=(-most, most))
-payload, offset = m.unknown("payload", true=2, positive=True), m.unknown("offset", true=0.45, positive=True)
+payload, offset = m.unknown("payload", true=2, range=(0, 5)), m.unknown("offset", true=0.45, range=(0.3, 0.6))
 friction = m.unknown("friction", true=0.5, positive=True)
 
 elbow = 0.5 * sp.Matrix([sp.cos(q[0]), sp.sin(q[0])])

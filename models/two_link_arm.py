@@ -7,7 +7,7 @@ import adaptgen as ag
 m = ag.Model("two_link_arm", dt=0.001)
 
 q, v, torque = m.state("q", 2), m.state("v", 2), m.control("torque", 2)
-a = m.unknown("a", true=[3.34, 0.97, 1.03923, 0.6])
+a = m.unknown("a", true=[3.34, 0.97, 1.03923, 0.6], range=([3, 0.9, 0.9, 0.5], [3.7, 1.05, 1.1, 0.65]))
 coupling = a[2] * sp.cos(q[1]) + a[3] * sp.sin(q[1])
 kinetic = a[0] * v[0] ** 2 / 2 + a[1] * (v[0] * v[1] + v[1] ** 2 / 2) + coupling * v[0] * (v[0] + v[1])
 arm = m.lagrangian(kinetic, q, v, forces=torque)

@@ -17,7 +17,7 @@ from adaptgen.backends.numpy import class_name
 from adaptgen.backends.printer import Precision
 from adaptgen.design.design import design
 from adaptgen.model.loader import shipped_models
-from adaptgen.program.nodes import Scope
+from adaptgen.program.nodes import Kind, Scope
 
 ROOT = Path(__file__).parent.parent
 STRICT = ["-std=c99", "-pedantic", "-Wall", "-Wextra", "-Wconversion", "-Wdouble-promotion", "-Werror"]
@@ -68,7 +68,7 @@ def run_firmware(model, folder, main, precision="float64", flags=()):
 
 
 def verdicts(model):
-    return {claim.name: claim.verdict for claim in ag.verify(model).claims}
+    return {claim.name: claim.verdict for claim in ag.verify(model, emitted=False).claims}
 
 
 class Stepper:
@@ -80,7 +80,10 @@ class Stepper:
 
     def run(self, inputs, target="c", precision="float64", flags=("-O0",)):
         """The history of each estimate and output by name, and of the status. Banks give their output."""
-        fields = [*(f for f in self.program.scope(Scope.ESTIMATE) if not f.bank), *self.program.scope(Scope.OUTPUT)]
+        fields = [
+            *(f for f in self.program.scope(Scope.ESTIMATE) if not f.bank and f.kind is Kind.REAL),
+            *self.program.scope(Scope.OUTPUT),
+        ]
         given = self.program.scope(Scope.INPUT)
         samples = len(next(iter(inputs.values())))
         table = np.column_stack([np.reshape(inputs[f.name], (samples, -1)) for f in given]).astype(precision)

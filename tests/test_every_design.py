@@ -15,16 +15,14 @@ from adaptgen.model.loader import shipped_models
 # The arm's mass matrix is positive definite only for some parameters, and none are declared.
 NOT_PROVED = {
     "arm_by_hand": {"positive_definite": "sampled"},
-    **{name: {"mass_matrix": "sampled", "positive_definite": "sampled"} for name in ("two_link_arm", "payload_arm")},
     "seven_link_arm": dict.fromkeys(["mass_matrix", "positive_definite", "regressor"], "sampled"),
-    # Its shares are known only by their true values.
-    "mixture_weights": {"ideal_in_set": "sampled", "ideal_in_domain": "sampled"},
     "double_well": {"convex_loss": "undecided"},
     "no_regret_pendulum": {"closed_loop": "undecided"},
     "unstable_network": {"cancellation": "undecided", "decrease": "undecided"},
     "ten_body": {"displacement": "sampled"},
     "hybrid_predictor": {"displacement": "sampled"},
 }
+NOT_LINEARISED = {"seven_link_arm", "unstable_network"}
 ASSUMPTIONS = {
     "lti_fourier": {"approximation"},
     "quadrotor_wind": {"approximation", "limits"},
@@ -55,6 +53,10 @@ def model(request):
 
 def test_the_argument_is_proved(model):
     claims = ag.verify(model).claims
+    sampled = {claim.name: claim.verdict for claim in claims if claim.name in ("sampled_loop", "emitted_code")}
+    assert sampled["emitted_code"] == "sampled"
+    assert sampled.get("sampled_loop", "sampled") == ("undecided" if model.name in NOT_LINEARISED else "sampled")
+    claims = [claim for claim in claims if claim.name not in (*sampled, "conclusion")]
     expected = dict.fromkeys(ASSUMPTIONS.get(model.name, ()), "assumed") | NOT_PROVED.get(model.name, {})
     assert {claim.name: claim.verdict for claim in claims if claim.verdict != "proved"} == expected
     tracks = any(adaptation.law.tracking for adaptation in model.adaptations)

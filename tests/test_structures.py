@@ -14,7 +14,8 @@ from support import STRICT, Stepper, tool
 import adaptgen as ag
 from adaptgen.backends import c
 from adaptgen.backends.printer import Precision
-from adaptgen.design.design import design, fingerprint
+from adaptgen.design.design import design
+from adaptgen.design.fingerprint import fingerprint
 from adaptgen.program.nodes import Scope, Status
 from adaptgen.program.statements import Assign
 from adaptgen.verification.verifier import verify_subject

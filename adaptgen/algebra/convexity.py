@@ -5,10 +5,11 @@ from collections.abc import Collection, Mapping, Sequence
 import numpy as np
 import sympy as sp
 
+from adaptgen.algebra.budget import TooLargeError
 from adaptgen.algebra.calculus import may_jump, partial_derivative
 from adaptgen.algebra.exact import Cells, nodes, symbols_in
 from adaptgen.algebra.matrices import as_square, connected
-from adaptgen.algebra.normal_form import TooLargeError, normal_form
+from adaptgen.algebra.normal_form import normal_form
 from adaptgen.algebra.signs import Positivity, Ranges, positivity
 from adaptgen.algebra.symbols import Auxiliary, symbol_array
 

@@ -13,6 +13,8 @@ from typing import Any
 import flint
 import sympy as sp
 
+from adaptgen.algebra.budget import TooLargeError as TooLargeError
+from adaptgen.algebra.budget import check_time
 from adaptgen.algebra.exact import exact, symbols_in
 from adaptgen.algebra.symbols import TIME
 
@@ -24,10 +26,6 @@ ROUNDING = flint.fmpq(1, 10**12)
 _NEGLIGIBLE = flint.fmpq(1, 10**9)
 _MAX_TERM_PRODUCTS = 20_000_000
 _MAX_MULTIPLE = 4
-
-
-class TooLargeError(Exception):
-    """Multiplying the expression out would take too long."""
 
 
 @dataclass(frozen=True)
@@ -177,6 +175,7 @@ class _Normaliser:
                     return _Ratio(one * to_flint(node), one, sized * abs(to_flint(node)))
                 return _Ratio(variable[node], one, sized * variable[node])
             if id(node) not in done:
+                check_time()
                 if node[0] is sp.Pow:
                     done[id(node)] = evaluate(node[1]) ** node[2]
                 else:
@@ -213,6 +212,7 @@ class _Normaliser:
 
     def tree(self, node: sp.Expr) -> _Tree:
         if node not in self.trees:
+            check_time()
             self.trees[node] = self._build(node)
         return self.trees[node]
 

@@ -19,6 +19,7 @@ import flint
 import sympy as sp
 from sympy.simplify.fu import TR8
 
+from adaptgen.algebra.budget import check_time
 from adaptgen.algebra.exact import symbols_in
 from adaptgen.algebra.matrices import ExactMatrix, lowest_direction
 from adaptgen.algebra.normal_form import Form, Polynomial, normal_form, to_flint
@@ -129,6 +130,12 @@ def _bounds(node: sp.Expr, ranges: Ranges) -> _Bounds:
     return _Bounds(lower, upper, bool(lower > 0 or (node.is_positive and not node.has(TIME))))
 
 
+def bounds_of_node(node: sp.Expr, ranges: Ranges) -> tuple[sp.Expr, sp.Expr]:
+    """What is known of a symbol or of a function's value, from ranges and signs alone."""
+    found = _bounds(node, ranges)
+    return found.lower, min(found.upper, sp.S.Zero) if node.is_nonpositive else found.upper
+
+
 class _Prover:
     def __init__(self, form: Form, errors: Sequence[sp.Symbol], ranges: Ranges) -> None:
         self.form, self.size = form, len(errors)
@@ -195,6 +202,7 @@ class _Prover:
         return bool(single(inside) > 0 and not single.count_roots(*(end if end.is_finite else None for end in ends)))
 
     def prove(self, polynomial: Polynomial, bounds: dict[int, _Bounds]) -> Positivity:
+        check_time()
         self.cases += 1
         proved = self._termwise(polynomial, bounds)
         if proved >= Positivity.DEFINITE or self.cases > _MAX_CASES:

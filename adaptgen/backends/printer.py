@@ -63,6 +63,19 @@ def decimals(values: ArrayLike, precision: Precision) -> list[str]:
     return list(map(repr, (exact + 0.0).tolist()))
 
 
+def constant_value(variable: Variable, precision: Precision) -> NDArray[np.float64]:
+    if variable.value is None:
+        return np.zeros(tuple(map(nodes.extent, variable.shape)))
+    value = np.asarray(variable.value * float(np.finfo(precision).eps) ** variable.epsilon_power)
+    value = np.asarray(value * np.log(float(np.finfo(precision).eps))) if variable.logarithmic else value
+    if not variable.rounding:
+        return value
+    with np.errstate(over="ignore"):
+        nearest = value.astype(precision.value)
+    next_one = np.nextafter(nearest, nearest.dtype.type(variable.rounding * np.inf))
+    return np.where(variable.rounding * (nearest - value) < 0, next_one, nearest).astype(float)
+
+
 def comment_text(text: str) -> str:
     """Users' text as ASCII that cannot end a comment, open one, splice a line or form a trigraph."""
     text = "".join(c if " " <= c <= "~" else f"<U+{ord(c):04X}>" for c in text)
@@ -170,16 +183,7 @@ class Printer(ABC):
         return lines
 
     def value_of(self, variable: Variable) -> NDArray[np.float64]:
-        if variable.value is None:
-            return np.zeros(tuple(map(nodes.extent, variable.shape)))
-        value = np.asarray(variable.value * float(np.finfo(self.precision).eps) ** variable.epsilon_power)
-        value = np.asarray(value * np.log(float(np.finfo(self.precision).eps))) if variable.logarithmic else value
-        if not variable.rounding:
-            return value
-        with np.errstate(over="ignore"):
-            nearest = value.astype(self.precision.value)
-        next_one = np.nextafter(nearest, nearest.dtype.type(variable.rounding * np.inf))
-        return np.where(variable.rounding * (nearest - value) < 0, next_one, nearest).astype(float)
+        return constant_value(variable, self.precision)
 
     def warnings(self) -> list[dict[str, object]]:
         """The statuses that this step can return for a sample that it accepts, apart from OK."""

@@ -86,12 +86,16 @@ def derive(model: Model, latex: Annotated[bool, typer.Option("--latex", help="Pr
 
 
 @app.command()
-def verify(model: Model, json: Json = False) -> None:
+def verify(
+    model: Model,
+    budget: Annotated[float, typer.Option(metavar="SECONDS", help="For each claim.")] = 60,
+    json: Json = False,
+) -> None:
     """Check every claim about the design."""
     from adaptgen.cli import terminal
 
     with terminal.ProgressBar("Verifying"):
-        result = adaptgen.verify(model)
+        result = adaptgen.verify(model, budget)
     if json:
         terminal.show_json(result.to_json())
     else:

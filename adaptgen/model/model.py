@@ -216,10 +216,11 @@ class Model:
                     )
         return public(estimate.symbols)
 
-    def internal(self, name: str, size: Size = None, initial: Any = 0) -> Any:
+    def internal(self, name: str, size: Size = None, initial: Any = 0, range: Any = None) -> Any:
         """A state of the controller: a reference model, a filter or a predictor."""
-        value = read_numbers(initial, f"the initial value of {name}")
-        return public(self._declare(name, Role.INTERNAL, size, value).symbols)
+        state = self._declare(name, Role.INTERNAL, size, read_numbers(initial, f"the initial value of {name}"))
+        state.ranges = read_ranges(range, state.symbols, name)
+        return public(state.symbols)
 
     def output(self, name: str, expr: Any) -> Any:
         """A named value that the step also returns."""

@@ -7,13 +7,14 @@ import numpy as np
 
 from adaptgen import __version__
 from adaptgen.algebra.symbols import element_name
-from adaptgen.design.design import fingerprint
+from adaptgen.design.fingerprint import fingerprint
 from adaptgen.files import SIGNATURE
 from adaptgen.model.model import Model
 from adaptgen.running.results import Simulation
 from adaptgen.verification.verdicts import Verdict, Verification
 
 _WIDTH = 100
+_NOT_IN_BANNER = ("sampled_loop", "emitted_code", "conclusion")  # they depend on the scenario, or on the machine
 _ELEMENTS_SHOWN = 12
 
 
@@ -22,11 +23,14 @@ def banner(model: Model, verification: Verification, precision: str) -> list[str
     lines = [f"{SIGNATURE} {__version__}. Do not edit: change the model and generate again.", ""]
     lines += [model.description] if model.description else []
     lines += [f"Model {model.name}, hash {fingerprint(model)}, in {precision}.", ""]
-    if not verification.claims:
+    claims = [
+        claim for claim in verification.claims if claim.name not in _NOT_IN_BANNER or claim.verdict is Verdict.REFUTED
+    ]
+    if not claims:
         return [*lines, "The model learns nothing, so nothing is claimed about it."]
     lines.append("Claims about the continuous-time law (`adaptgen verify` gives each in full):")
     for verdict in Verdict:
-        if names := [claim.name for claim in verification.claims if claim.verdict is verdict]:
+        if names := [claim.name for claim in claims if claim.verdict is verdict]:
             lines.append(f"  {verdict.upper() if verdict is Verdict.REFUTED else verdict}: {', '.join(names)}")
     return lines
 

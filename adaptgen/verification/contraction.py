@@ -12,9 +12,10 @@ from adaptgen.algebra.signs import Positivity
 from adaptgen.algebra.symbols import TIME, Auxiliary, symbol_array
 from adaptgen.algebra.text import text
 from adaptgen.claims import LyapunovArgument
+from adaptgen.verification.attempts import attempt
 from adaptgen.verification.definiteness import Proof, counterexample, prove_definite, with_true_functions
 from adaptgen.verification.loop import Loop, Values
-from adaptgen.verification.lyapunov import LyapunovCheck, at_values, attempt, sampled
+from adaptgen.verification.lyapunov import LyapunovCheck, at_values, sampled
 from adaptgen.verification.sampling import Samples, named
 from adaptgen.verification.verdicts import Claim, Verdict
 

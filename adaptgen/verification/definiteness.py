@@ -4,10 +4,13 @@ from dataclasses import dataclass
 
 import sympy as sp
 
+from adaptgen.algebra.coordinates import error_coordinates
 from adaptgen.algebra.exact import symbols_in
+from adaptgen.algebra.intervals import enclose
 from adaptgen.algebra.matrices import lowest_direction
 from adaptgen.algebra.normal_form import normal_form
-from adaptgen.algebra.signs import Positivity, positivity, quadratic_part
+from adaptgen.algebra.signs import Positivity, Ranges, positivity, quadratic_part
+from adaptgen.algebra.symbols import TIME
 from adaptgen.algebra.text import text
 from adaptgen.verification.loop import Loop, Values
 from adaptgen.verification.sampling import Point, Samples, sign_at
@@ -51,7 +54,46 @@ def prove_definite(loop: Loop, expression: sp.Expr, *values: Values) -> Proof:
                 best = Proof(strength, candidate, fixed, dropped)
             if best.definite:
                 return best
+        candidate, dropped = forms[-1]
+        if loop.coordinates.complete and _encloses(loop, candidate.xreplace(fixed)):
+            return Proof(Positivity.DEFINITE, candidate, fixed, dropped)
     return best
+
+
+def _encloses(loop: Loop, expression: sp.Expr) -> bool:
+    """By intervals, in the errors and the references, and then in the errors and the states that have ranges."""
+    ranges, replaced = loop.subject.ranges, loop.coordinates.replaced
+    ranged = {state: value for state, value in replaced.items() if state in ranges}
+    marks = {sp.Dummy(real=True): value - state for state, value in ranged.items()}
+    references = [s for s in symbols_in(*ranged.values()) if s not in loop.errors and s not in ranges and s != TIME]
+    swapped = {
+        s: value.xreplace(dict.fromkeys(marks, sp.S.Zero))
+        for s, value in error_coordinates(marks, references, []).replaced.items()
+    }
+    readings: list[tuple[sp.Expr, Ranges, dict[sp.Symbol, sp.Expr]]]
+    readings = [(expression, {value: ranges[state] for state, value in ranged.items()}, {})]
+    if swapped.keys() & set(symbols_in(expression)):
+        readings.append((normal_form(expression.xreplace(swapped)).expression(), {}, swapped))
+    for reading, limits, back in readings:
+        if (reading, *limits) not in loop.enclosures:
+            loop.enclosures[reading, *limits] = found = enclose(reading, loop.errors, ranges, limits)
+            if found.suspect:
+                loop.suspects.append(found.suspect | {s: value.xreplace(found.suspect) for s, value in back.items()})
+        if loop.enclosures[reading, *limits].is_proved:
+            return True
+    return False
+
+
+def hint(loop: Loop) -> str:
+    """What would let intervals decide."""
+    found = min((each.unbounded for each in loop.enclosures.values()), key=len, default=())
+    states = [
+        state
+        for state, value in loop.coordinates.replaced.items()
+        if value.has(*(s for s in found if s in loop.errors))
+    ]
+    names = [str(symbol) for symbol in (*states, *(s for s in found if s not in loop.errors and s != TIME))]
+    return f"; a range= for {', '.join(names[:6])} would let intervals try" * bool(names)
 
 
 def with_true_functions(loop: Loop, expression: sp.Expr) -> sp.Expr:
@@ -76,7 +118,8 @@ def counterexample(samples: Samples, expression: sp.Expr, zero_fails: bool) -> P
     """A point where the error is not zero, and the expression is negative or, if that fails too, zero."""
     if expression == 0 and zero_fails and samples.count:
         return samples.point(0)
-    points = [(point, sign_at(expression, point)) for point in critical_points(samples, expression)]
+    candidates = [*filter(None, map(samples.completed, samples.loop.suspects)), *critical_points(samples, expression)]
+    points = [(point, sign_at(expression, point)) for point in candidates]
     negative = next((point for point, sign in points if sign == -1), None) or samples.where_negative(expression)
     return negative or next((point for point, sign in points if sign == 0 and zero_fails), None)
 

@@ -15,6 +15,7 @@ from typing import Any
 import numpy as np
 import sympy as sp
 
+from adaptgen.algebra.budget import check_time
 from adaptgen.algebra.calculus import differentiator, partial_derivative
 from adaptgen.algebra.exact import Cells, cells_of, map_cells, symbols_in
 from adaptgen.algebra.floats import Array
@@ -76,6 +77,37 @@ class BankSums:
 
 
 @dataclass(frozen=True)
+class Hazard:
+    """A value that an operation needs to be "positive", "not negative" or "not zero" whenever the guard holds."""
+
+    operation: str
+    value: sp.Expr
+    needs: str
+    guard: sp.Basic
+
+
+def _domain(operation: str, args: list[sp.Expr]) -> tuple[str, sp.Expr, str] | None:
+    if operation == "pow" and args[1].is_Integer:
+        return ("a power", args[0], "not zero") if args[1] < 0 else None
+    if operation == "pow":
+        return "a power", args[0], "not negative" if args[1].is_positive else "positive"
+    value = args[-1]
+    return {
+        "div": ("a division", value, "not zero"),
+        "sqrt": ("a root", value, "not negative"),
+        "log": ("a logarithm", value, "positive"),
+        "tan": ("a tangent", sp.cos(value, evaluate=operation == "tan"), "not zero"),
+        "asin": ("an arcsine", 1 - value**2, "not negative"),
+        "acos": ("an arccosine", 1 - value**2, "not negative"),
+        "atanh": ("an inverse tanh", 1 - value**2, "positive"),
+        "acosh": ("an inverse cosh", value - 1, "not negative"),
+    }[operation]
+
+
+_PARTIAL = ("pow", "div", "sqrt", "log", "tan", "asin", "acos", "atanh", "acosh")
+
+
+@dataclass(frozen=True)
 class ContinuousLaw:
     rates: dict[sp.Symbol, sp.Expr]
     """Of estimates, of internal states and of the generic weights of banks."""
@@ -89,6 +121,7 @@ class ContinuousLaw:
     """For each rate that a solver gives only implicitly, as a symbol, an expression that is zero."""
     given: dict[sp.Symbol, list[sp.Expr]]
     """What the step computes for each local that has a symbol of its own, such as a learned function's value."""
+    hazards: list[Hazard]
 
 
 def read_law(subject: Subject) -> ContinuousLaw:
@@ -112,7 +145,7 @@ def read_law(subject: Subject) -> ContinuousLaw:
             rates[symbol] = slope + start / SAMPLE_TIME
     weights = {field: before[field][..., 0] for field in named if field.bank and not field.bank.filled}
     balances = {rate: machine.written_out(balance) for rate, balance in machine.balances.items()}
-    return ContinuousLaw(rates, results, weights, machine.sums, jumps, balances, machine.computed)
+    return ContinuousLaw(rates, results, weights, machine.sums, jumps, balances, machine.computed, machine.hazards)
 
 
 def run_helper(subject: Subject, function: Function, arguments: Mapping[str, Any]) -> Array:
@@ -167,6 +200,8 @@ class _Machine:
         self.computed: dict[sp.Symbol, list[sp.Expr]] = defaultdict(list)
         self.solved: dict[sp.Symbol, sp.Expr] = {}
         self.balances: dict[sp.Symbol, sp.Expr] = {}
+        self.hazards: list[Hazard] = []
+        self._guards: list[sp.Basic] = []
         self._unknowns = count()
         for variable in filter(lambda field: field.bank and not field.bank.filled, subject.step.fields):
             self.values[variable] = self._arbitrary(variable.name, variable)
@@ -198,8 +233,10 @@ class _Machine:
                         self.run(body)
                 case If(body=[*_, Return(status)]) if status:
                     pass  # the claims are about samples that are accepted
-                case If(body=body, gate=True):
+                case If(condition, body, gate=True):
+                    self._guards.append(self._condition(condition))
                     self.run(body)
+                    self._guards.pop()
                 case Solver(unknown=View() as unknown):
                     self._solve(statement, unknown)
                 case Call():
@@ -250,12 +287,37 @@ class _Machine:
 
         return (*map(position, view.index), ...)
 
+    def _condition(self, test: Expr) -> sp.Basic:
+        value = (
+            self._evaluate(test).item()
+            if all(map(self.values.__contains__, test.reads))
+            and not any(isinstance(n, nodes.Reduce) for n in test.walk())
+            else sp.true
+        )
+        return (
+            self.expand.start(value) if isinstance(value, sp.logic.boolalg.Boolean) and not value.is_Symbol else sp.true
+        )
+
+    def _note(self, operation: str, args: list[Cells]) -> None:
+        for cells in np.broadcast(*args, args[0]):
+            found = _domain(operation, [self.expand.start(cell) for cell in cells[:-1]])
+            if found and not found[1].is_number:
+                self.hazards.append(Hazard(*found, sp.And(*self._guards)))
+
     def _evaluate(self, node: Expr) -> Cells:
         if isinstance(node, nodes.Number):
             return cells_of(node.value)
         if isinstance(node, View):
             return self.value_of(node.variable)[self._index(node)]
-        args = [self._evaluate(arg) for arg in node.args]
+        check_time()
+        if nodes.is_operation(node, "where"):
+            args = [self._evaluate(node.args[0])]
+            for branch, guard in zip(node.args[1:], (test := self._condition(node.args[0]), ~test), strict=True):
+                self._guards.append(sp.true if test == sp.true else guard)
+                args.append(self._evaluate(branch))
+                self._guards.pop()
+        else:
+            args = [self._evaluate(arg) for arg in node.args]
         if isinstance(node, nodes.Stack):
             return np.stack(args)
         if isinstance(node, nodes.Transpose):
@@ -270,6 +332,8 @@ class _Machine:
             shape = products.shape[1:]
             return cells_of([sp.Add(*products[(slice(None), *at)]) for at in np.ndindex(shape)], shape)
         assert isinstance(node, nodes.Apply)
+        if node.operation in _PARTIAL:
+            self._note(node.operation, args)
         meaning, spread = OPERATIONS[node.operation].meaning, np.broadcast_arrays(*args)
         shape = spread[0].shape
         return cells_of([_applied(meaning, *(arg[at] for arg in spread)) for at in np.ndindex(shape)], shape)

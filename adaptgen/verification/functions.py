@@ -1,13 +1,16 @@
 """What a Lyapunov argument owes to its learned functions, and to a predictor that is corrected in jumps."""
 
+import math
 from collections.abc import Iterator
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 import sympy as sp
+from numpy.typing import NDArray
 
+from adaptgen.algebra.calculus import total_derivative
 from adaptgen.algebra.exact import symbols_in
-from adaptgen.algebra.floats import evaluate
+from adaptgen.algebra.floats import Array, evaluate
 from adaptgen.algebra.symbols import Auxiliary
 from adaptgen.claims import Learned, Method
 from adaptgen.verification.definiteness import counterexample, prove_definite
@@ -70,48 +73,70 @@ def without_stability(claim: Claim, learned: list[Learned]) -> Claim:
     return replace(claim, verdict=Verdict.UNDECIDED, detail=detail)
 
 
-def displacement_claim(loop: Loop, learned: list[Learned], rate: sp.Expr | None, ideal: Values) -> Claim:
-    """The other claims take each function at its own arguments. Its features see others, such as a prediction."""
-    name, subject, who = "displacement", loop.subject, ", ".join(each.name for each in learned)
-    statement = f"Q still falls when {who} is taken at the arguments that its features see"
+@dataclass(frozen=True)
+class _Growth:
+    """dQ/dt in floats with the true functions, which can be far too large to multiply out."""
+
+    samples: Samples
+    rates: Array
+    tried: NDArray[np.bool_]
+
+
+def _moves(loop: Loop, learned: Learned) -> dict[sp.Expr, sp.Expr]:
+    assert learned.home is not None
+    return dict(zip(learned.home, loop.subject.function_arguments[learned.symbols.flat[0]], strict=True))
+
+
+def _true_growth(
+    loop: Loop, learned: list[Learned], rate: sp.Expr | None, ideal: Values, *more: sp.Expr
+) -> _Growth | None:
+    subject = loop.subject
     true = {symbol: value for symbol, value in subject.unknown_functions.items() if value is not None}
-    targets: dict[sp.Symbol, sp.Expr] = {}
-    pairs: list[tuple[sp.Expr, sp.Expr]] = []
-    for each in learned:
-        assert each.home is not None
-        moves = dict(zip(each.home, subject.function_arguments[each.symbols.flat[0]], strict=True))
-        if not all(loop.form(at - home, loop.at_rest).is_zero for home, at in moves.items()):
-            return Claim(
-                name, Verdict.UNDECIDED, f"even at zero error, {each.name} does not see its function's arguments"
-            )
-        targets |= {symbol: ideal[symbol].xreplace(true).xreplace(moves) for symbol in each.symbols.flat}
-        pairs += [(home, at) for home, at in moves.items() if home != at]
+    targets = {s: ideal[s].xreplace(true).xreplace(_moves(loop, each)) for each in learned for s in each.symbols.flat}
+    pairs = [(home, at) for each in learned for home, at in _moves(loop, each).items() if home != at]
     known = subject.unknown_functions.keys().isdisjoint(symbols_in(*targets.values()))
     if rate is None or not known or not all(home.is_Symbol for home, _ in pairs):
-        return Claim(name, Verdict.ASSUMED, f"{statement}: the correction must outweigh the function's own expansion")
-    # In floats, because a true function can be far too large to multiply out.
+        return None
     marks = {symbol: Auxiliary(f"displaced {symbol.name}", real=True) for symbol in targets}
     growth = loop.form(rate, ideal, marks, drop_rounding=True).expression()
     values = {marks[symbol]: target for symbol, target in targets.items()} | true
-    samples = Samples(loop, [growth, *values.values(), *(part for pair in pairs for part in pair)])
-    columns = samples.columns | {symbol: samples.values(value) for symbol, value in values.items()}
-    size, moved = (
-        sum(abs(samples.values(part)) for part in parts) for parts in ([h for h, _ in pairs], [a - h for h, a in pairs])
+    pairs = pairs or [
+        (state, state + error) for state, error in zip(loop.coordinates.replaced, loop.errors, strict=False)
+    ]
+    samples = Samples(loop, [growth, *values.values(), *(part for pair in pairs for part in pair), *more])
+    size = sum(abs(samples.values(home)) for home, _ in pairs)
+    moved = sum(abs(samples.values(at - home)) for home, at in pairs)
+    rates = evaluate(growth, samples.columns | {symbol: samples.values(value) for symbol, value in values.items()})
+    return _Growth(
+        samples, np.broadcast_to(rates, samples.count), np.isfinite(rates) & (moved >= _RESOLVED * (1 + size))
     )
-    found = evaluate(growth, columns)
-    tried = np.isfinite(found) & (moved >= _RESOLVED * (1 + size))
-    if rising := int(np.count_nonzero(found[tried] > 0)):
+
+
+def displacement_claim(loop: Loop, learned: list[Learned], rate: sp.Expr | None, ideal: Values) -> Claim:
+    """The other claims take each function at its own arguments. Its features see others, such as a prediction."""
+    name, who = "displacement", ", ".join(each.name for each in learned)
+    statement = f"Q still falls when {who} is taken at the arguments that its features see"
+    for each in learned:
+        if not all(loop.form(at - home, loop.at_rest).is_zero for home, at in _moves(loop, each).items()):
+            return Claim(
+                name, Verdict.UNDECIDED, f"even at zero error, {each.name} does not see its function's arguments"
+            )
+    growth = _true_growth(loop, learned, rate, ideal)
+    if growth is None or not (count := int(growth.tried.sum())):
+        return Claim(name, Verdict.ASSUMED, f"{statement}: the correction must outweigh the function's own expansion")
+    if rising := int(np.count_nonzero(growth.rates[growth.tried] > 0)):
         detail = (
-            f"with the true function taken at the arguments that {who} sees, Q rises at {rising} of {tried.sum()} "
+            f"with the true function taken at the arguments that {who} sees, Q rises at {rising} of {count} "
             "points; strengthen the correction, or declare the states' ranges"
         )
         return Claim(name, Verdict.UNDECIDED, detail)
-    verdict = Verdict.SAMPLED if tried.any() else Verdict.ASSUMED
-    return Claim(name, verdict, f"{statement}: true for the true function at {tried.sum()} points")
+    return Claim(name, Verdict.SAMPLED, f"{statement}: true for the true function at {count} points")
 
 
-def jump_claims(loop: Loop, function: sp.Expr) -> Iterator[Claim]:
-    """`function` is Q in the model's own symbols."""
+def jump_claims(
+    loop: Loop, function: sp.Expr, displaced: list[Learned], rate: sp.Expr | None, ideal: Values
+) -> Iterator[Claim]:
+    """`function` is Q in the model's own symbols, and `rate` its rate with the jumps spread over the sample."""
     after = function.xreplace(loop.subject.jumps)
     if after == function:
         return
@@ -125,8 +150,33 @@ def jump_claims(loop: Loop, function: sp.Expr) -> Iterator[Claim]:
         yield Claim("jump", Verdict.UNDECIDED, f"a jump raises Q, for example at {named(point)}")
     else:
         yield Claim("jump", Verdict.UNDECIDED, f"it was not shown that {statement}")
-    detail = (
-        "the other claims spread each jump evenly over a usual interval; if a jump multiplies Q by b and the "
-        "learned flow expands at the rate L, an interval must stay below log(1/b) / (2 L)"
+    yield _intervals(loop, function, after, displaced, rate, ideal)
+
+
+def _intervals(
+    loop: Loop, function: sp.Expr, after: sp.Expr, displaced: list[Learned], rate: sp.Expr | None, ideal: Values
+) -> Claim:
+    """Over an interval Δt, Q⁺ ≤ β·exp(2λΔt)·Q."""
+    name, subject = "intervals", loop.subject
+    spread = total_derivative(function, lambda s: (subject.jumps.get(s, s) - s) / subject.dt)
+    before, later = (loop.form(each).expression() for each in (function, after))
+    growth = _true_growth(loop, displaced, None if rate is None else rate - spread, ideal, before, later)
+    if growth is None or not growth.tried.any():
+        detail = (
+            "a jump multiplies Q by some b, the flow expands at some rate L, and intervals stay below log(1/b) / (2 L)"
+        )
+        return Claim(name, Verdict.ASSUMED, detail)
+    level = growth.samples.values(before)[growth.tried]
+    beta = float((growth.samples.values(later)[growth.tried] / level).max())
+    expansion = float((growth.rates[growth.tried] / level).max() / 2)
+    longest = math.inf if expansion <= 1e-12 or beta <= 0 else math.log(1 / beta) / (2 * expansion)
+    detail = f"a jump multiplies Q by at most {beta:.3g} and the true flow expands at {expansion:.3g}/s, so "
+    if beta >= 1 and expansion >= 0:
+        return Claim(name, Verdict.UNDECIDED, detail + "no interval is short enough")
+    if longest == math.inf or expansion < 0:
+        return Claim(name, Verdict.SAMPLED, detail + "no interval is too long")
+    needed = float(subject.dt) * (1 + 2 * (subject.operation.jitter if subject.operation else 0))
+    detail += f"measurements may be {longest:.3g} s apart, and those of the model are up to {needed:.3g} s"
+    return Claim(
+        name, Verdict.SAMPLED if needed < longest else Verdict.UNDECIDED, detail, figures={"longest_interval": longest}
     )
-    yield Claim("intervals", Verdict.ASSUMED, detail)

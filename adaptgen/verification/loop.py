@@ -8,6 +8,7 @@ import sympy as sp
 from adaptgen.algebra.calculus import total_derivative
 from adaptgen.algebra.coordinates import error_coordinates
 from adaptgen.algebra.exact import Cells, symbols_in
+from adaptgen.algebra.intervals import Enclosure
 from adaptgen.algebra.mechanics import Mechanism
 from adaptgen.algebra.normal_form import Form, normal_form
 from adaptgen.algebra.symbols import TIME, Auxiliary
@@ -39,6 +40,9 @@ class Loop:
         """Counterexamples lie where this has a real value."""
         self.claimed: set[sp.Symbol] = set()
         """Unknowns that the design claims to learn, so that their true values are no excuse."""
+        self.enclosures: dict[tuple[sp.Expr, ...], Enclosure] = {}
+        self.suspects: list[dict[sp.Symbol, sp.Expr]] = []
+        """Points at which a search by intervals has met a wrong sign."""
         learned = set(self.estimates)
         self.bindings = {symbol: value for symbol, value in law.results.items() if symbol not in learned}
         self.bindings |= self.coordinates.replaced

@@ -1,34 +1,25 @@
 """The claims of one Lyapunov argument."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 
 import numpy as np
 import sympy as sp
 
 from adaptgen.algebra.calculus import partial_derivative, switches
 from adaptgen.algebra.exact import nodes, symbols_in
-from adaptgen.algebra.normal_form import TooLargeError
 from adaptgen.algebra.signs import Positivity, sign_of
 from adaptgen.algebra.symbols import TIME, Auxiliary
 from adaptgen.algebra.text import text
 from adaptgen.claims import LyapunovArgument
-from adaptgen.verification.definiteness import Proof, counterexample, listed, prove_definite, with_true_functions
+from adaptgen.verification.attempts import attempt, attempt_all
+from adaptgen.verification.definiteness import Proof, counterexample, hint, listed, prove_definite, with_true_functions
 from adaptgen.verification.functions import displacement_claim, function_claims, jump_claims, without_stability
 from adaptgen.verification.loop import Loop, Values
 from adaptgen.verification.matching import Match, completions, match, no_values_decrease
 from adaptgen.verification.mechanics import mass_claim
 from adaptgen.verification.sampling import Samples, named
 from adaptgen.verification.storage import cancellation_claim, gain_claim
-from adaptgen.verification.verdicts import Claim, Verdict
-
-
-def attempt(name: str, decide: Callable[[], Claim]) -> Claim:
-    try:
-        return decide()
-    except TooLargeError:
-        return Claim(name, Verdict.UNDECIDED, "the expressions are too large to multiply out")
-    except ZeroDivisionError:
-        return Claim(name, Verdict.UNDECIDED, "an expression divides by zero at the ideal or declared values")
+from adaptgen.verification.verdicts import Claim, Verdict, weakest
 
 
 class LyapunovCheck:
@@ -70,7 +61,7 @@ class LyapunovCheck:
             attempt("matching", lambda: self._matching(decrease)),
             without_stability(cancellation, self.learned),
             without_stability(decrease, self.learned),
-            *self._assumptions(),
+            *attempt_all("assumptions", self._assumptions),
         ]
 
     @property
@@ -115,12 +106,10 @@ class LyapunovCheck:
                 function += (least * (w @ w) - w @ mechanism.mass @ w) / (2 * scale)
         if function.has(least) and self._is_general(proof := prove_definite(loop, function)):
             self.proofs.append(proof)
-            weakest = max(
-                (mass_claim(loop.subject, each).verdict for each in self.multipliers), key=list(Verdict).index
-            )
+            verdict = weakest(mass_claim(loop.subject, each) for each in self.multipliers)
             detail = "Q is positive wherever the error is not zero, as surely as the mass matrix is positive definite"
             return Claim(
-                name, Verdict.UNDECIDED if weakest is Verdict.REFUTED else weakest, detail + at_values(proof.fixed)
+                name, Verdict.UNDECIDED if verdict is Verdict.REFUTED else verdict, detail + at_values(proof.fixed)
             )
         if any(each.is_large and function.has(*each.mass.flat) for each in loop.mechanisms):
             return Claim(name, Verdict.UNDECIDED, "Q is not shown to be s'Ms/2 plus terms that are never negative")
@@ -211,7 +200,9 @@ class LyapunovCheck:
         if displaced := [learned for learned in self.learned if learned.home is not None]:
             rate = self.rate if self.function is self.chord else None
             yield attempt("displacement", lambda: displacement_claim(self.loop, displaced, rate, self.ideal))
-        yield from jump_claims(self.loop, self.argument.function)
+        yield from jump_claims(
+            self.loop, self.argument.function, displaced, self.rate if self.function is self.chord else None, self.ideal
+        )
         if held := self.loop.held_inputs:
             detail = f"{', '.join(map(str, held[:6]))} in Q is constant; if not, declare derivatives= and use them"
             yield Claim("constant_inputs", Verdict.ASSUMED, detail)
@@ -247,5 +238,7 @@ def sampled(name: str, statement: str, proof: Proof, samples: Samples, expressio
             name, Verdict.SAMPLED, f"{statement}, at {listed(proof.fixed)}; declare signs or ranges to prove more"
         )
     if count := int(np.isfinite(samples.values(expression)).sum()):
-        return Claim(name, Verdict.SAMPLED, f"{statement}: true at {count} points, but no proof was found")
+        return Claim(
+            name, Verdict.SAMPLED, f"{statement}: true at {count} points, but no proof was found{hint(samples.loop)}"
+        )
     return Claim(name, Verdict.UNDECIDED, f"it could not be shown that {statement}")

@@ -9,6 +9,7 @@ from adaptgen.algebra.calculus import total_derivative
 from adaptgen.algebra.convexity import definiteness
 from adaptgen.algebra.exact import symbols_in
 from adaptgen.algebra.floats import Array, evaluate
+from adaptgen.algebra.intervals import enclose
 from adaptgen.algebra.mechanics import Mechanism
 from adaptgen.algebra.normal_form import normal_form
 from adaptgen.algebra.signs import Positivity
@@ -26,6 +27,17 @@ def mass_claim(subject: Subject, mechanism: Mechanism) -> Claim:
     name, statement = "mass_matrix", "the mass matrix is positive definite"
     if not mechanism.is_large and definiteness(mechanism.mass, subject.ranges) >= Positivity.DEFINITE:
         return Claim(name, Verdict.PROVED, statement)
+    kinetic = sp.S.Zero if mechanism.is_large else sp.Add(*(mechanism.mass * np.outer(mechanism.v, mechanism.v)).flat)
+    if enclose(
+        kinetic.xreplace(subject.tunables),
+        list(mechanism.v),
+        {s: e for s, e in subject.ranges.items() if s not in set(mechanism.v)},
+    ).is_proved:
+        return Claim(
+            name,
+            Verdict.PROVED,
+            f"{statement} on the declared ranges" + ", at the tunables' values" * kinetic.has(*subject.tunables),
+        )
     if not subject.nominal.keys() >= subject.unknowns.keys() & set(symbols_in(mechanism.lagrangian)):
         return Claim(name, Verdict.ASSUMED, f"{statement}; give its unknowns true= values to have that tried")
     energy = _Energy(subject, mechanism, _POINTS)
@@ -33,7 +45,11 @@ def mass_claim(subject: Subject, mechanism: Mechanism) -> Claim:
     values, vectors = np.linalg.eigh(np.moveaxis(np.array([[energy.form(a, b) for a in units] for b in units]), -1, 0))
     worst = int(np.nanargmin(values[:, 0]))
     if values[worst, 0] > 0:
-        return Claim(name, Verdict.SAMPLED, f"{statement} at the true values, at {_POINTS} positions")
+        return Claim(
+            name,
+            Verdict.SAMPLED,
+            f"{statement} at the true values, at {_POINTS} positions; ranges on the unknowns would let it be proved",
+        )
     point = {s: sp.Rational(f"{column[worst]:.6g}") for s, column in energy.columns.items()} | energy.constants
     motion = {s: sp.Rational(f"{value:.6g}") for s, value in zip(mechanism.v, vectors[worst, :, 0], strict=True)}
     if not mechanism.is_large and sign_at(mechanism.v @ mechanism.mass @ mechanism.v, point | motion) == -1:

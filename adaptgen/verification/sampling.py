@@ -47,16 +47,26 @@ class Samples:
     def values(self, expression: sp.Expr) -> Array:
         return np.broadcast_to(evaluate(expression, self.columns), self.count)
 
-    def point(self, index: int, errors: Sequence[sp.Expr] | None = None) -> Point | None:
+    def point(self, index: int, errors: Sequence[sp.Expr] | None = None, given: Point | None = None) -> Point | None:
         """A sample in exact numbers, with other errors if given. None if that leaves the ranges."""
         subject, replaced = self.loop.subject, self.loop.coordinates.replaced
         point = {symbol: sp.Rational(repr(float(column[index]))) for symbol, column in self.columns.items()}
         point |= {s: value for s, value in subject.nominal.items() if s in point and float(value) == float(point[s])}
         point |= zip(self.loop.errors, errors, strict=True) if errors else ()
+        point |= given or {}
         point |= {state: value.xreplace(point) for state, value in replaced.items()}
         ranged = ((point[state], *subject.ranges[state]) for state in replaced if state in subject.ranges)
         inside = all(value.is_real and lower <= value <= upper for value, lower, upper in ranged)
         return point if inside and sign_at(self.loop.domain, point) is not None else None
+
+    def completed(self, part: Point) -> Point | None:
+        """A point with these values, if samples could have them."""
+        own = {symbol: value for symbol, value in part.items() if symbol in self.columns and value.is_Rational}
+        ranges = self.loop.subject.ranges
+        fixed = self.loop.subject.nominal.keys() - ranges.keys() - self.loop.claimed
+        signed = all((value > 0 or not s.is_positive) and (value < 0 or not s.is_negative) for s, value in own.items())
+        inside = signed and all(ranges[s][0] <= value <= ranges[s][1] for s, value in own.items() if s in ranges)
+        return self.point(0, given={s: v for s, v in own.items() if s not in fixed}) if self.count and inside else None
 
     def along(self, direction: Sequence[sp.Expr]) -> Iterator[Point]:
         """Points whose errors are ever smaller multiples of a direction."""

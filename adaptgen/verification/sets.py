@@ -27,7 +27,9 @@ def set_claims(loop: Loop, group: Storage, ideal: Values | None, unique: bool) -
         return
     rows = [row.xreplace(loop.subject.tunables) for row in group.rows]
     yield _convex(group, rows)
-    yield _multipliers(loop, group, group.multipliers) if group.multipliers else _start(group, rows)
+    yield (start := _multipliers(loop, group, group.multipliers) if group.multipliers else _start(group, rows))
+    if not group.multipliers:
+        yield _invariance(loop, group, start.verdict)
     if ideal is not None:
         yield _holds_ideal(loop, group, "set", rows, ideal, unique)
     errors = symbols_in(*loop.coordinates.definitions.values(), *(each.function for each in loop.subject.arguments))
@@ -69,6 +71,25 @@ def _start(group: Storage, rows: list[sp.Expr]) -> Claim:
         if side == 1:
             return Claim(name, Verdict.REFUTED, f"{text(row)} <= 0 fails at the start", named(dict(group.start)))
     return Claim(name, Verdict.PROVED, "the estimates start in the set, and the step keeps only those that are in it")
+
+
+def _invariance(loop: Loop, group: Storage, start: Verdict) -> Claim:
+    """A barrier of degree two also needs dh/dt + rate·h to start right, which it does if the tuner starts at rest."""
+    speeds = (
+        []
+        if group.momentum is None
+        else [v for v, s in loop.subject.symbols.items() if s.flat[0] == group.momentum.velocity[0]]
+    )
+    degree = "the law sets the estimates' " + (
+        "acceleration, so the relative degree is two" if speeds else "rate, so the relative degree is one"
+    )
+    if start is Verdict.REFUTED or any(each.value is not None and each.value.any() for each in speeds):
+        return Claim("invariance", Verdict.UNDECIDED, f"{degree}, and the start is not inside")
+    return Claim(
+        "invariance",
+        start,
+        f"{degree}; from a start inside and at rest, a solver that meets its contract keeps to the set",
+    )
 
 
 def _multipliers(loop: Loop, group: Storage, multipliers: Multipliers) -> Claim:

@@ -22,7 +22,7 @@ def gain_claim(loop: Loop, groups: list[Storage]) -> Claim:
     fixed: dict[sp.Symbol, sp.Expr] = {}
     absorbed: dict[sp.Expr, None] = {}
     for group in groups:
-        factors = _factors(group)
+        factors = factors_of(group)
         absorbed |= dict.fromkeys(factor for factor in factors if factor != 1)
         if group.gain.ndim == 1 and all(sign_of(entry, {}) == 1 for entry in set(group.gain)):
             continue
@@ -102,7 +102,7 @@ def _form(loop: Loop, groups: list[Storage], expression: sp.Expr) -> Form:
     return loop.form(expression, values)
 
 
-def _factors(group: Storage) -> list[sp.Expr]:
+def factors_of(group: Storage) -> list[sp.Expr]:
     return [factor for learned in group.estimates for factor in learned.factors.flat]
 
 
@@ -146,7 +146,7 @@ def _storage_rate(loop: Loop, group: Storage, ideal: Values) -> sp.Expr:
         moving, targets = [*moving, *own], [*targets, *best]
         owners += [position[symbols[0]]] * len(own) if learned.is_coupled else [position[s] for s in symbols]
         leaks += [is_bank or not learned.method] * len(own)
-    points, factors = cells_of(moving), cells_of(_factors(group))
+    points, factors = cells_of(moving), cells_of(factors_of(group))
     pushes = _pushes(loop, group, points, owners)
     if group.leak:
         pushes = pushes + np.where(leaks, group.pace * group.leak.strength * (points - group.leak.center[owners]), 0)
@@ -155,6 +155,13 @@ def _storage_rate(loop: Loop, group: Storage, ideal: Values) -> sp.Expr:
     terms += list(factors * misses * _forces(group))
     sums = loop.law.sums
     return sp.Add(*(term if sums.per_feature.isdisjoint(symbols_in(term)) else sums.total(term) for term in terms))
+
+
+def tracking_pushes(loop: Loop, group: Storage) -> Cells:
+    """What is left of the law, for ordinary estimates, without its losses and leakage."""
+    points = cells_of(group.symbols)
+    leak = group.leak.strength * (points - group.leak.center) if group.leak else 0
+    return _pushes(loop, group, points, list(range(len(points)))) + _forces(group) + leak
 
 
 def _pushes(loop: Loop, group: Storage, points: Cells, owners: list[int]) -> Cells:

@@ -1,6 +1,7 @@
 """What the verifier returns."""
 
-from dataclasses import asdict, dataclass
+from collections.abc import Iterable
+from dataclasses import asdict, dataclass, field
 from enum import StrEnum
 from typing import Any
 
@@ -21,6 +22,12 @@ class Claim:
     verdict: Verdict
     detail: str
     counterexample: dict[str, float] | None = None
+    figures: dict[str, float] = field(default_factory=dict)
+    """Numbers that the detail quotes, such as margins."""
+
+
+def weakest(claims: Iterable[Claim]) -> Verdict:
+    return max((claim.verdict for claim in claims), key=list(Verdict).index, default=Verdict.PROVED)
 
 
 @dataclass(frozen=True)

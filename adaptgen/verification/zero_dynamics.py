@@ -6,10 +6,11 @@ import numpy as np
 import sympy as sp
 from sympy.utilities.iterables import strongly_connected_components
 
+from adaptgen.algebra.budget import TooLargeError
 from adaptgen.algebra.calculus import partial_derivative
 from adaptgen.algebra.exact import cells_of, map_cells, symbols_in
 from adaptgen.algebra.matrices import exact_matrix
-from adaptgen.algebra.normal_form import TooLargeError, normal_form
+from adaptgen.algebra.normal_form import normal_form
 from adaptgen.algebra.signs import sign_of
 from adaptgen.algebra.text import text
 from adaptgen.verification.definiteness import listed

@@ -5,7 +5,7 @@
  *
  * Claims about the continuous-time law (`adaptgen verify` gives each in full):
  *   proved: declared_signs, positive_definite, gain, matching, cancellation, decrease,
- *       reference_model
+ *       two_generators, reference_model, arithmetic
  */
 #include "mrac.h"
 

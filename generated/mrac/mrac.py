@@ -5,7 +5,7 @@
 #
 # Claims about the continuous-time law (`adaptgen verify` gives each in full):
 #   proved: declared_signs, positive_definite, gain, matching, cancellation, decrease,
-#       reference_model
+#       two_generators, reference_model, arithmetic
 """The mrac controller. Create a Mrac, and call its step once every 0.001 s."""
 
 import math

@@ -4,7 +4,8 @@
 # Model wing_rock, hash da9469e213d65c58, in float64.
 #
 # Claims about the continuous-time law (`adaptgen verify` gives each in full):
-#   proved: positive_definite, gain, matching, cancellation, decrease, reference_model
+#   proved: positive_definite, gain, matching, cancellation, decrease, two_generators,
+#       reference_model, arithmetic
 """The wing_rock controller. Create a WingRock, and call its step once every 0.01 s."""
 
 import math
