@@ -25,6 +25,9 @@ bench: .venv/installed-bench
 	$(BIN)/python benchmarks/barrier_step.py
 	$(BIN)/python benchmarks/laws.py
 	$(BIN)/python benchmarks/least_squares.py
+	$(BIN)/python benchmarks/arm_step.py
+	$(BIN)/python benchmarks/cortex_step.py
+	$(BIN)/python benchmarks/simulation.py
 	$(BIN)/python benchmarks/commands.py
 
 figures: .venv/installed-core

@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from adaptgen.analysis.permanence import contraction_bound, linear_bound, permanence
     from adaptgen.analysis.regret import regret, regret_bound
     from adaptgen.analysis.sizing import longest_interval, size_features
-    from adaptgen.commands import build, derive, generate, replay, simulate, verify
+    from adaptgen.commands import build, derive, generate, profile, replay, simulate, verify
     from adaptgen.errors import AdaptgenError, ModelError, RefutedError, StaleError
     from adaptgen.features.fourier import Fourier
     from adaptgen.features.kernel import Kernel
@@ -106,6 +106,7 @@ __all__ = [
     "lyapunov_matrix",
     "mutual_information",
     "permanence",
+    "profile",
     "recipes",
     "regret",
     "regret_bound",

@@ -9,10 +9,13 @@ from pathlib import Path
 from typing import Any
 
 from adaptgen.backends import c, numpy
+from adaptgen.backends.cores import Core, find_core
 from adaptgen.backends.printer import Precision
 from adaptgen.design.design import Design, design
 from adaptgen.errors import AdaptgenError, StaleError
 from adaptgen.files import replacing, require_replaceable, written_by_adaptgen
+from adaptgen.firmware.packaging import PACKAGES, packaged
+from adaptgen.firmware.profiling import Profile, profile_design
 from adaptgen.model.declarations import Scenario
 from adaptgen.model.loader import ModelLike, load
 from adaptgen.model.model import Model
@@ -24,12 +27,13 @@ from adaptgen.running.emitted import emitted_claim
 from adaptgen.running.replay import Replay, Replayer
 from adaptgen.running.results import CsvWriter, Simulation
 from adaptgen.running.simulation import Prepared, Progress, Simulator, choose_scenario, prepare, prepare_again
+from adaptgen.running.snapshots import Snapshots, Source
 from adaptgen.verification.verdicts import Verification
 from adaptgen.verification.verifier import verify_subject
 
 PathLike = str | os.PathLike[str]
 
-_PRINTERS = {"c": c.print_controller, "numpy": numpy.print_controller}
+_TARGETS = ("c", "numpy")
 _ALLOW = "correct the design, or pass --allow-refuted to generate it anyway"
 
 
@@ -70,18 +74,29 @@ def generate(
     model: ModelLike,
     target: str,
     out: PathLike,
-    precision: str = "float64",
+    precision: str | None = None,
     check: bool = False,
     allow_refuted: bool = False,
+    mcu: str | None = None,
+    package: str | None = None,
 ) -> Generated:
-    """Writes the controller's source into the folder `out`. With `check`, only raises StaleError if it differs."""
-    _require_choice("target", target, list(_PRINTERS))
-    chosen = _precision(precision)
+    """Writes the controller's source into the folder `out`. With `check`, only raises StaleError if it differs.
+
+    `mcu` chooses float32 and the layout for that core. `package` adds a self-test, an example and a build file.
+    """
+    _require_choice("target", target, _TARGETS)
+    _require_choice("package", package, [None, *PACKAGES])
+    core = None if mcu is None else find_core(mcu)
+    chosen = _precision(precision or ("float32" if core else "float64"))
+    if (core or package) and target != "c":
+        raise AdaptgenError(f"--{'mcu' if core else 'package'} is for C", "use --target c, or leave it out")
+    if core and chosen is not Precision.FLOAT32:
+        raise AdaptgenError(f"code for {core.name} is in float32", "leave out --precision, or --mcu for float64")
     designed = design(load(model))
     verification = verify_subject(designed.subject)
     if not allow_refuted:
         verification.check(_ALLOW)
-    sources = _sources(designed, verification, [target], chosen, Path(out))
+    sources = _sources(designed, verification, [target], chosen, Path(out), core, package)
     if not check:
         return Generated(_write(sources))
     if stale := [str(path) for path, text in sources.items() if _content(path) != text]:
@@ -100,13 +115,16 @@ def simulate(
     progress: Progress | None = None,
     without_adaptation: bool = False,
     ideal: bool = False,
+    snapshot: PathLike | None = None,
+    restore: Source | None = None,
 ) -> Simulation:
     """Runs the generated step against the plant: as C if there is a compiler, and otherwise as numpy.
 
     A run that diverges is logged as a warning, and returns its samples so far with `divergence` set. So is an
     expectation that is not met. `without_adaptation` and `ideal` add those runs to `overlays`, and to the plot.
+    Learning starts from the snapshot `restore`, and what it ends with is saved to `snapshot`.
     """
-    _require_choice("backend", backend, [None, *_PRINTERS])
+    _require_choice("backend", backend, [None, *_TARGETS])
     chosen, loaded = _precision(precision), load(model)
     run = choose_scenario(loaded, scenario, seconds)
     table, figure = (None if path is None else Path(path) for path in (out, plot))
@@ -118,7 +136,8 @@ def simulate(
     changes = {"without adaptation": overlays.without_adaptation} if without_adaptation else {}
     changes |= {"ideal": overlays.ideal} if ideal else {}
     others = {name: change(loaded, run) for name, change in changes.items()}
-    return _simulate(prepare_again(loaded, run, backend, chosen), run, table, figure, progress, others)
+    snapshots = Snapshots(loaded, restore, snapshot)
+    return _simulate(prepare_again(loaded, run, backend, chosen), run, table, figure, progress, others, snapshots)
 
 
 def replay(
@@ -128,22 +147,35 @@ def replay(
     backend: str | None = None,
     precision: str = "float64",
     plot: PathLike | None = None,
+    snapshot: PathLike | None = None,
+    restore: Source | None = None,
 ) -> Replay:
     """Runs the generated step over a log: a path, a data frame, a dictionary of arrays, or a simulation's result.
 
     `map` gives the log's column for any of the model's names. Whatever is in `.warnings` is also logged.
     """
-    _require_choice("backend", backend, [None, *_PRINTERS])
+    _require_choice("backend", backend, [None, *_TARGETS])
     chosen, loaded = _precision(precision), load(model)
     if plot is not None:
         require_plot_format(Path(plot))
         require_replaceable(Path(plot))
-    result = Replayer(loaded, log, map, backend, chosen).run()
+    snapshots, replayer = Snapshots(loaded, restore, snapshot), Replayer(loaded, log, map, backend, chosen)
+    snapshots.restore(replayer.learned)
+    result = replayer.run()
+    snapshots.save(result.learned, result.diverged)
     for warning in result.warnings:
         logging.getLogger("adaptgen.replay").warning(warning)
     if plot is not None:
         write_replay_plot(loaded, result, Path(plot))
     return result
+
+
+def profile(model: ModelLike, mcu: str = "cortex-m4f", samples: int | None = None) -> Profile:
+    """Cross-compiles the step, runs it under QEMU on the default scenario's samples, and checks it against the host."""
+    core = find_core(mcu)
+    if samples is not None and (isinstance(samples, bool) or not isinstance(samples, int) or not 0 < samples <= 10**6):
+        raise AdaptgenError(f"cannot profile {samples!r} samples", "give a whole number from 1 to 1,000,000")
+    return profile_design(design(load(model)), core, samples)
 
 
 def build(
@@ -167,7 +199,7 @@ def build(
     report(verification)
     if not allow_refuted:
         verification.check(_ALLOW)
-    sources = _sources(designed, verification, list(_PRINTERS), chosen, folder)
+    sources = _sources(designed, verification, _TARGETS, chosen, folder)
     if not designed.model.scenarios:
         return Build(derivation, verification, _write(sources), None)
     table, figure = folder / f"{name}.csv", folder / f"{name}.png"
@@ -185,16 +217,19 @@ def _simulate(
     figure: Path | None,
     progress: Progress | None,
     others: Mapping[str, tuple[Model, Scenario]] | None = None,
+    snapshots: Snapshots | None = None,
 ) -> Simulation:
-    simulator = Simulator(prepared, scenario)
+    simulator, snapshots = Simulator(prepared, scenario), snapshots or Snapshots(prepared.design.model, None, None)
+    snapshots.restore(simulator.learned)
     with ExitStack() as stack:
         writer = CsvWriter(stack.enter_context(replacing(table)), simulator.columns) if table else None
         result = simulator.run(progress, writer.write if writer else None)
+    snapshots.save(result.learned, bool(result.divergence))
     for name, (model, changed) in (others or {}).items():
         exact = Precision.FLOAT64 if name == "ideal" else prepared.precision
-        result.overlays[name] = Simulator(prepare(design(model), changed, prepared.backend, exact), changed).run(
-            progress
-        )
+        other = Simulator(prepare(design(model), changed, prepared.backend, exact), changed)
+        snapshots.restore(other.learned)
+        result.overlays[name] = other.run(progress)
     unmet = [f"expected {each.expectation}, but {each.detail}" for each in result.findings if each.met is False]
     for warning in [
         *result.warnings,
@@ -208,18 +243,27 @@ def _simulate(
 
 
 def _sources(
-    designed: Design, verification: Verification, targets: Sequence[str], precision: Precision, folder: Path
+    designed: Design,
+    verification: Verification,
+    targets: Sequence[str],
+    precision: Precision,
+    folder: Path,
+    core: Core | None = None,
+    package: str | None = None,
 ) -> dict[Path, str | None]:
-    """What each file should hold. None marks tables that an earlier version of the model left behind."""
-    program, lines = designed.step.program, banner(designed.model, verification, precision)
-    sources: dict[Path, str | None] = {}
-    for target in targets:
-        printed = _PRINTERS[target](program, precision, lines, float(designed.model.dt))
-        sources |= {folder / name: text for name, text in printed.items()}
-    tables = folder / f"{program.name}_tables.c"
-    if "c" in targets and tables not in sources and written_by_adaptgen(tables):
-        # Unless the file is the step of another model, which happens to have that name.
-        sources |= {} if tables.with_suffix(".h").exists() else {tables: None}
+    """What each file should hold. None marks one that an earlier version of the model left behind."""
+    program, dt = designed.step.program, float(designed.model.dt)
+    lines, printed = banner(designed.model, verification, precision + (f" for {core.name}" if core else "")), {}
+    if "c" in targets:
+        printed = c.print_controller(program, precision, lines, dt, core)
+        printed = packaged(package, printed, designed, lines[0], precision, core) if package else printed
+    printed |= numpy.print_controller(program, precision, lines, dt) if "numpy" in targets else {}
+    sources: dict[Path, str | None] = {folder / name: text for name, text in printed.items()}
+    for header in [path for path in sources if path.name == f"{program.name}.h"]:
+        for path in (header.with_name(f"{program.name}_{part}.c") for part in ("tables", "snapshot")):
+            # Unless the file is the step of another model, which happens to have that name.
+            if path not in sources and written_by_adaptgen(path) and not path.with_suffix(".h").exists():
+                sources[path] = None
     return sources
 
 

@@ -16,6 +16,7 @@ WINDOW = 2**22  # numbers in the ring of a sliding window
 FITTED = 256  # estimates under one filter, memory or least-squares fit
 LAG = 1000
 STEPS = 10**10
+HOLD = 10**9  # rejected samples in a row, which an int counts
 DELAY = 100_000
 
 

@@ -59,13 +59,17 @@ void run(int steps, const {name}_inputs *samples, {real} *torques)
 """
 
 
-def peer_steps(name: str) -> Iterator[tuple[str, casadi.Function]]:
-    """peer_step(sample, estimates) -> (torque, new estimates), in each form."""
+def peer_steps(name: str, compensated: bool = False) -> Iterator[tuple[str, casadi.Function]]:
+    """peer_step(sample, state) -> (torque, new state), in each form.
+
+    The state is the estimates and, if they are `compensated` sums, what rounding has kept from them.
+    """
     model, gains = ag.load(name), GAINS[name]
     plant = model.plants[0]
     mechanism, n = plant.mechanism, len(plant.mechanism.q)
     sample, estimates = casadi.SX.sym("sample", SIGNALS * n), casadi.SX.sym("estimates", len(plant.parameters))
     q, v, goal, goal_dot, goal_ddot = casadi.vertsplit(sample, n)
+    lost, again = (casadi.SX.sym(each, estimates.numel()) for each in ("lost", "again"))
     symbols = [*mechanism.q, *mechanism.v, *plant.parameters]
     energy = to_casadi(mechanism.lagrangian, dict(zip(symbols, casadi.vertcat(q, v, estimates).nz, strict=True)))
     # These are held still while the Lagrangian is differentiated.
@@ -87,10 +91,14 @@ def peer_steps(name: str) -> Iterator[tuple[str, casadi.Function]]:
         force, slopes = casadi.substitute([force, slopes], [held], [values])
         regressor = casadi.jacobian(force, estimates)
         slopes = regressor.T @ s if is_formed else slopes
-        new = estimates - float(model.dt) * casadi.DM(gains.adaptation) * slopes
+        change = -float(model.dt) * casadi.DM(gains.adaptation) * slopes + compensated * lost
+        new = estimates + change
         torque = regressor @ new if is_formed else casadi.substitute(force, estimates, new)
-        outputs = [torque - casadi.DM(gains.damping) * s, new]
-        step = casadi.Function("peer_step", [sample, estimates], outputs, {"cse": True})
+        # CasADi would simplify (a + b) - a, so the subtraction is given an operand that it cannot see through.
+        kept = change - (new - again)
+        state, after = (casadi.vertcat(*parts[: 1 + compensated]) for parts in ((estimates, lost), (new, kept)))
+        inputs = [sample, state, *[again] * compensated]
+        step = casadi.Function("peer_step", inputs, [torque - casadi.DM(gains.damping) * s, after], {"cse": True})
         yield f"{route}, {'regressor' if is_formed else 'products'}", step
 
 

@@ -110,9 +110,9 @@ def numba_runners(p: Problem) -> Runners:
     return {"by feature": lambda: by_feature(rows, p.b, p.samples), "by row": lambda: by_row(p.w, p.b, p.samples)}
 
 
-def casadi_runners(p: Problem) -> Runners:
+def casadi_steps(p: Problem) -> dict[str, casadi.Function]:
     n, count = p.w.shape
-    x, b, runners = casadi.MX.sym("x", n), casadi.MX.sym("b", count), {}
+    x, b = casadi.MX.sym("x", n), casadi.MX.sym("b", count)
     w, weights = casadi.MX.sym("w", count, n), casadi.MX.sym("weights", count, n)
     push = float(p.rate) * (x - float(p.goal))
     features = casadi.cos(w @ x + b)
@@ -122,8 +122,12 @@ def casadi_runners(p: Problem) -> Runners:
     features = casadi.cos(sum((row * x[i] for i, row in enumerate(casadi.horzsplit(w))), b))
     rows = [row + features * push[i] for i, row in enumerate(casadi.horzsplit(weights))]
     ways["by row"] = (casadi.vertcat(*(casadi.dot(row, features) for row in rows)), casadi.horzcat(*rows))
-    for name, results in ways.items():
-        function = casadi.Function("peer_step", [x, weights, w, b], list(results))
+    return {name: casadi.Function("peer_step", [x, weights, w, b], list(results)) for name, results in ways.items()}
+
+
+def casadi_runners(p: Problem) -> Runners:
+    runners = {}
+    for name, function in casadi_steps(p).items():
         runners |= compiled_runners(name, function, p.samples, np.zeros(p.w.size, p.w.dtype), [p.w.T, p.b])
     return runners
 

@@ -28,9 +28,9 @@ def test_build_does_the_whole_job_and_can_be_repeated(tmp_path):
 def test_json_has_the_documented_keys_even_if_the_model_prints(tmp_path):
     path = edited("wing_rock", tmp_path, ("Kp, Kd =", "print('noise')\nKp, Kd ="))
     claims = json.loads(command("verify", path, "--json").stdout)["claims"]
-    assert {tuple(claim) for claim in claims} == {("name", "verdict", "detail", "counterexample")}
+    assert {tuple(claim) for claim in claims} == {("name", "verdict", "detail", "counterexample", "figures")}
     files = json.loads(command("generate", path, "--target", "c", "--out", tmp_path, "--json").stdout)["files"]
-    assert files == [str(tmp_path / "wing_rock.h"), str(tmp_path / "wing_rock.c")]
+    assert files == [str(tmp_path / f"wing_rock{ending}") for ending in (".h", ".c", "_snapshot.c")]
     run = json.loads(command("simulate", path, "--seconds", 2, "--json").stdout)
     assert (run["steps"], len(run["final"]["W_hat"]), run["peak"]["p"], run["rms"]["r"]) == (200, 6, 1, 0)
 
@@ -67,7 +67,7 @@ def test_tables_that_a_model_no_longer_has_are_removed(tmp_path):
     ag.generate(edited("lti_fourier", tmp_path, ('"lti_fourier"', '"mrac"')), "c", tmp_path / "out")
     with pytest.raises(ag.StaleError, match="mrac_tables"):
         ag.generate("mrac", "c", tmp_path / "out", check=True)
-    assert ag.generate("mrac", "c", tmp_path / "out").files == sorted((tmp_path / "out").iterdir(), reverse=True)
+    assert set(ag.generate("mrac", "c", tmp_path / "out").files) == set((tmp_path / "out").iterdir())
 
 
 @pytest.mark.parametrize("name", ["mrac.py", "mrac.c", "mrac.csv", "mrac.png"])

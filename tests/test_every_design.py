@@ -20,7 +20,7 @@ NOT_PROVED = {
     "no_regret_pendulum": {"closed_loop": "undecided"},
     "unstable_network": {"cancellation": "undecided", "decrease": "undecided"},
     "ten_body": {"displacement": "sampled"},
-    "hybrid_predictor": {"displacement": "sampled"},
+    "hybrid_predictor": {"displacement": "sampled", "intervals": "sampled"},
 }
 NOT_LINEARISED = {"seven_link_arm", "unstable_network"}
 ASSUMPTIONS = {
@@ -32,7 +32,7 @@ ASSUMPTIONS = {
     "lti_kernel": {"kernel"},
     "unstable_fourier": {"approximation"},
     "ten_body": {"approximation", "reference_model"},
-    "hybrid_predictor": {"approximation", "intervals", "reference_model", "uneven_samples"},
+    "hybrid_predictor": {"approximation", "reference_model", "uneven_samples"},
     "curved_metric": {"geodesic", "ranges"},
     "bank_and_parameter": {"approximation"},
     "wide_bank": {"approximation", "rounding"},
@@ -102,7 +102,9 @@ def test_numpy_stands_alone_and_loops_over_no_array(model, tmp_path):
     imported = {
         getattr(n, "module", None) or n.names[0].name for n in nodes if isinstance(n, ast.Import | ast.ImportFrom)
     }
-    assert imported == {"enum", "math", "numpy", "typing"}
+    assert imported == {"enum", "math", "numpy", "struct", "typing", "zlib"}
+    snapshots = [node for node in nodes if getattr(node, "name", "") in ("save", "restore")]
+    nodes = set(nodes) - {node for each in snapshots for node in ast.walk(each)}
     counters = {node.target.id.split("_")[0] for node in nodes if isinstance(node, ast.For | ast.comprehension)}
     factorisations = {"row", "pivot", "index", "point", "squaring"}
     assert counters <= {"stage", "substep", "iteration", "attempt", "equation", "reflection", *factorisations}

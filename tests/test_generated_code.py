@@ -63,6 +63,7 @@ def test_a_bad_sample_holds_the_control_and_changes_nothing(tmp_path, precision,
         rooted_step(&c, &good, &first);
         memcpy(&before, &c, sizeof c);
         printf("%d ", rooted_step(&c, &bad, &out));
+        before.telemetry.rejected = before.telemetry.rejected_in_a_row = 1;
         printf("%d %d %d", memcmp(&before, &c, sizeof c), memcmp(&first, &out, sizeof out), out.u[0] != 0);
     """
     assert run_firmware(rooted_bank(), tmp_path, main, precision) == [status, 0, 0, 1]
@@ -236,7 +237,7 @@ def test_the_step_does_not_grow_with_the_bank(tmp_path):
     lines = []
     for count in (7, 800, 20_000):
         path = edited("lti_fourier", tmp_path, ("Fourier(800", f"Fourier({count}"))
-        header, step, tables = ag.generate(path, "c", tmp_path).files
+        header, step, tables, _ = ag.generate(path, "c", tmp_path).files
         lines.append([len(file.read_text().splitlines()) for file in (header, step)])
         assert tables.stat().st_size > count * 6 * 5
     assert lines[0] == lines[1] == lines[2]

@@ -34,6 +34,10 @@ class Solver(Stepper):
             for output, value in zip(outputs, values, strict=True):
                 builder.assign(output, value)
             builder.emit(Return(Status.OK))
+        with builder.function("rejection"):
+            pass
+        for reset in ("reset_estimates", "reset_internals"):
+            builder.action(reset, "", [], lambda: None)
         self.program = builder.program("bare", [view.variable for view in (base, error, *outputs)])
         self.folder = folder
 

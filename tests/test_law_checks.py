@@ -176,8 +176,8 @@ def test_each_slot_brings_its_claim(arguments, expected, tmp_path):
         ("bounded_mrac", [], "ideal_in_set", "proved"),
         ("bounded_mrac", [("[-5, 0.5]", "[-3, 0.5]")], "ideal_in_set", "sampled"),
         ("bounded_mrac", [("[0, 3]", "[0, 1.25]")], "ideal_in_set", "refuted"),
-        ("mixture_weights", [("0.125, 0.625", "0.25, 0.625")], "ideal_in_set", "refuted"),
-        ("mixture_weights", [("0.125, 0.625", "-0.125, 0.875")], "ideal_in_domain", "refuted"),
+        ("mixture_weights", [("1 - viscous", "1.125 - viscous")], "ideal_in_set", "refuted"),
+        ("mixture_weights", [("true=0.125, range=(0.05, 0.25)", "true=-0.125")], "ideal_in_domain", "refuted"),
     ],
 )
 def test_the_ideal_values_must_be_within_reach(model, changes, claim, verdict, tmp_path):

@@ -38,8 +38,8 @@ def test_a_random_design_gets_the_textbook_law(tmp_path_factory, seed):
     m.feedback(u, -regressor * estimate)
     P = ag.lyapunov_matrix(A)
     m.adapt(estimate, ag.Lyapunov((x - xm).dot(P * (x - xm)) / 2, error=x - xm), geometry=ag.Gain(gain))
-    claims = ag.verify(m).claims
-    assert [claim for claim in claims if claim.verdict != "proved" and claim.name != "rounding"] == []
+    claims = [claim for claim in ag.verify(m, emitted=False).claims if claim.name not in ("rounding", "sampled_loop")]
+    assert [claim for claim in claims if claim.verdict != "proved"] == []
 
     sample, command = random.uniform(-1, 1, states), random.uniform(-1, 1)
     point = {symbol: sp.Float(value, 30) for symbol, value in zip([*x, r], [*sample, command], strict=True)}

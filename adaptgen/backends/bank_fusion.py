@@ -30,6 +30,12 @@ _LANES_MANY, _MANY = 64, 512
 @dataclass(frozen=True)
 class Layout:
     blocks: Axis
+    lanes: Axis | None
+    """None for a block of one feature."""
+
+
+@dataclass(frozen=True)
+class _Lanes(Layout):
     lanes: Axis
     unrolled: bool
 
@@ -51,7 +57,7 @@ class BlocksInUse(Expr):
 class FusedLoops(Loops):
     def __init__(self, program: Program) -> None:
         super().__init__(Namespace(program.names))
-        self.layouts: dict[Axis, Layout] = {}
+        self.layouts: dict[Axis, _Lanes] = {}
         self.blocked: dict[Variable, Variable] = {}
         banked = [variable for variable in (*program.fields, *program.constants) if variable.bank]
         for axis in dict.fromkeys(variable.bank for variable in banked):
@@ -62,17 +68,13 @@ class FusedLoops(Loops):
             # Testing whether a block can be skipped costs as much as a few lanes.
             lanes = _LANES_LOOPED if unrolled and axis.filled and axis.size >= _MANY else lanes
             prefix = f"{program.name}_{axis.name}".upper()
-            layout = self.layouts[axis] = Layout(
+            layout = self.layouts[axis] = _Lanes(
                 Axis(self.names.fresh(f"{prefix}_BLOCKS"), math.ceil(axis.size / lanes)),
                 Axis(self.names.fresh(f"{prefix}_LANES"), lanes),
                 unrolled,
             )
             for variable in members:
-                # Tables have a file of their own, so their names are seen by the linker.
-                name = (
-                    self.names.fresh(f"{program.name}_{variable.name}") if variable.value is not None else variable.name
-                )
-                self.blocked[variable] = _in_blocks(variable, name, layout)
+                self.blocked[variable] = _in_blocks(variable, table_name(self.names, program, variable), layout)
         self._block = self.local("block", kind=Kind.INDEX).variable
         self._lane = self.local("lane", kind=Kind.INDEX).variable
         self._per_lane: dict[Variable, View] = {}
@@ -105,7 +107,7 @@ class FusedLoops(Loops):
 
     def _fuse(self, axis: Axis, run: list[Assign | Support]) -> None:
         layout, sums = self.layouts[axis], dict[View, View]()
-        run = [replace(s, value=_inlined(s.value)) if isinstance(s, Assign) else s for s in run]
+        run = [replace(s, value=inlined(s.value)) if isinstance(s, Assign) else s for s in run]
         for statement in (each for each in run if isinstance(each, Assign)):
             if any(total.variable in statement.value.reads for total in sums):
                 raise nodes.ProgramError("a sum over a bank is used before its pass has ended")
@@ -127,12 +129,12 @@ class FusedLoops(Loops):
                 self._add_up(total, partial)
         self._per_lane.clear()
 
-    def _visit(self, layout: Layout, run: list[Assign | Support], sums: dict[View, View]) -> None:
+    def _visit(self, layout: _Lanes, run: list[Assign | Support], sums: dict[View, View]) -> None:
         """One block's work."""
         cut = next((i for i, each in enumerate(run) if isinstance(each, Support)), len(run))
         statements, support = [each for each in run[:cut] if isinstance(each, Assign)], next(iter(run[cut:]), None)
         if not layout.unrolled:
-            for rows, alike in groupby(statements, _rows):
+            for rows, alike in groupby(statements, rows_of):
                 self._looped(layout, rows, list(alike), sums)
         else:
             for statement in statements if support else []:
@@ -140,7 +142,7 @@ class FusedLoops(Loops):
             with self.loop(layout.lanes, self._lane) as lane:
                 for statement in statements:
                     self._localise(statement.target.variable, layout)
-                    for row in np.ndindex(*map(nodes.extent, _rows(statement))):
+                    for row in np.ndindex(*map(nodes.extent, rows_of(statement))):
                         self._update(statement, row, lane, sums)
         if isinstance(support, Support):
             near = self.local("near", kind=Kind.INDEX)
@@ -158,7 +160,7 @@ class FusedLoops(Loops):
         self.add(Assign(total, ZERO))
         self.each(partial.shape, False, add_lane)
 
-    def _choose(self, best: View, blocks: View, tops: View, layout: Layout) -> None:
+    def _choose(self, best: View, blocks: View, tops: View, layout: _Lanes) -> None:
         """The first feature with the largest value, given each lane's. Values are never negative."""
         top, feature = self.local(f"{best.variable.name}_top"), self.local("feature", kind=Kind.INDEX)
         self.block += [Assign(best, ZERO), Assign(top, ZERO)]
@@ -168,7 +170,7 @@ class FusedLoops(Loops):
             better = Apply("or", tops[lane] > top, nodes.all_of(Apply("eq", tops[lane], top), feature < best))
             self.block.append(If(better, [Assign(best, feature), Assign(top, tops[lane])]))
 
-    def _looped(self, layout: Layout, rows: nodes.Shape, statements: list[Assign], sums: dict[View, View]) -> None:
+    def _looped(self, layout: _Lanes, rows: nodes.Shape, statements: list[Assign], sums: dict[View, View]) -> None:
         # Sums with rows are kept in half of the lanes, which halves what is loaded and stored for them.
         width = next((sums[s.target].shape[-1] for s in statements if s.target in sums), layout.lanes)
 
@@ -199,7 +201,7 @@ class FusedLoops(Loops):
         products[product := self.local("product", node.shape)] = node
         return product
 
-    def _localise(self, variable: Variable, layout: Layout, zeroed: bool = False) -> None:
+    def _localise(self, variable: Variable, layout: _Lanes, zeroed: bool = False) -> None:
         """A local along the bank needs room for one lane, or for one block, and never for the whole bank."""
         if variable.bank and variable.scope is Scope.LOCAL and variable not in self._per_lane:
             shape = variable.shape[:-1] if layout.unrolled else (*variable.shape[:-1], layout.lanes)
@@ -223,25 +225,30 @@ class FusedLoops(Loops):
             raise nodes.ProgramError("a sum over a bank must be assigned as it is")
 
 
-def _inlined(node: Expr) -> Expr:
+def table_name(names: Namespace, program: Program, variable: Variable) -> str:
+    """Tables have a file of their own, so their names are seen by the linker."""
+    return names.fresh(f"{program.name}_{variable.name}") if variable.scope is Scope.CONSTANT else variable.name
+
+
+def inlined(node: Expr, roots: bool = True) -> Expr:
     """With the functions of each feature in their inline forms. Their arguments are finite, and roots' not negative."""
-    node = node.with_args(tuple(map(_inlined, node.args)))
+    node = node.with_args(tuple(inlined(arg, roots) for arg in node.args))
     if not (isinstance(node, Apply) and node.bank):
         return node
-    if node.operation == "sqrt":
+    if node.operation == "sqrt" and roots:
         return Apply("pow_inline", node.args[0], Number(0.5))
     if node.operation == "max" and isinstance(value := node.args[0], View) and node.args[1] == ZERO:
         # gcc makes a branch of a comparison with zero whose result is squared, and then does not vectorise.
         return (value + abs(value)) * 0.5
     inline = f"{node.operation}_inline"
-    return Apply(inline, *node.args) if inline in OPERATIONS else node
+    return Apply(inline, *node.args) if inline in OPERATIONS and node.operation not in ("sin", "cos") else node
 
 
-def _rows(statement: Assign) -> nodes.Shape:
+def rows_of(statement: Assign) -> nodes.Shape:
     return tuple(size for size in statement.target.shape if not isinstance(size, Axis))
 
 
-def _in_blocks(variable: Variable, name: str, layout: Layout) -> Variable:
+def _in_blocks(variable: Variable, name: str, layout: _Lanes) -> Variable:
     value, rows = variable.value, variable.shape[:-1]
     if value is not None:
         spare = layout.blocks.size * layout.lanes.size - value.shape[-1]

@@ -2,14 +2,15 @@
 
 from collections import Counter as Tally
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from adaptgen.backends import c_elementary, c_functions
+from adaptgen.backends import c_elementary, c_functions, c_trigonometry, snapshots
 from adaptgen.backends.bank_fusion import BlocksInUse, FusedLoops, SplitIndex
+from adaptgen.backends.bank_rows import RowLoops
 from adaptgen.backends.c_functions import literals, spell
+from adaptgen.backends.cores import Core
 from adaptgen.backends.loops import ArrayTest
 from adaptgen.backends.printer import (
     INDENT,
@@ -25,7 +26,8 @@ from adaptgen.backends.printer import (
     wrap,
 )
 from adaptgen.program import nodes
-from adaptgen.program.nodes import Axis, Counter, Expr, Kind, Number, Scope, Variable, View
+from adaptgen.program.builder import size_of
+from adaptgen.program.nodes import Apply, Axis, Counter, Expr, Kind, Number, Scope, Variable, View
 from adaptgen.program.operations import Operation, Precedence
 from adaptgen.program.statements import (
     Assign,
@@ -38,31 +40,39 @@ from adaptgen.program.statements import (
     If,
     Program,
     Return,
+    Saved,
+    Snapshot,
     Statement,
+    values_of,
     variables_read,
     variables_written,
     walk,
 )
 
-_MOST_ASSIGNED = 32  # first values of one array; more than these are copied from a table
 
-
-def print_controller(program: Program, precision: Precision, banner: Sequence[str], dt: float) -> dict[str, str]:
-    """The header, the step and any tables, by file name."""
-    printer = _CPrinter(program, precision, precision)
+def print_controller(
+    program: Program, precision: Precision, banner: Sequence[str], dt: float, core: Core | None = None
+) -> dict[str, str]:
+    """The header, the step, any tables and the snapshots' code, by file name."""
+    printer = CPrinter(program, precision, precision, core)
     loops = printer.loops
     tables = [loops.blocked[constant] for constant in program.constants if constant.bank]
     shared = printer.shared() | {
         "banner": [line for text in banner for line in fill(text, WIDTH - 3)],
         "dt": printer.number(dt),
+        "real": spell("$real", precision),
+        "is_host": core is None,
         "banks": [{"axis": axis, "layout": layout} for axis, layout in loops.layouts.items()],
         "inputs": printer.members(Scope.INPUT),
         "parts": {member: printer.members(scope) for scope, member in MEMBERS.items()},
         "has_rare": any(function.rare for function in program.helpers),
-        "warnings": printer.warnings(),
+        "rejects": any(isinstance(s, Return) and s.status in nodes.REJECTED for s in walk(program.functions[0].body)),
+        "statuses": printer.warnings(),
         "methods": [printer.method(method) for method in program.methods],
+        "actions": [printer.action(action) for action in printer.program.actions],
         "first_values": list(printer.first_values()),
         "table_declarations": [printer.declarator(table) for table in tables],
+        "snapshot": program.snapshot and printer.snapshot(program.snapshot),
     }
     files = {f"{program.name}.{kind}": render(f"controller.{kind}", **shared) for kind in ("h", "c")}
     if tables:
@@ -71,17 +81,22 @@ def print_controller(program: Program, precision: Precision, banner: Sequence[st
             for table in tables
         ]
         files[f"{program.name}_tables.c"] = render("tables.c", **shared, tables=definitions)
+    if program.snapshot:
+        files[f"{program.name}_snapshot.c"] = render("snapshot.c", **shared)
     return files
 
 
 def print_simulation(program: Program, controller: Precision) -> str:
-    return render("simulation.c", **_CPrinter(program, Precision.FLOAT64, controller).shared())
+    return render("simulation.c", **CPrinter(program, Precision.FLOAT64, controller).shared())
 
 
-class _CPrinter(Printer):
-    def __init__(self, program: Program, precision: Precision, controller: Precision) -> None:
+class CPrinter(Printer):
+    def __init__(self, program: Program, precision: Precision, controller: Precision, core: Core | None = None) -> None:
         super().__init__(program, precision, controller)
-        self.loops = FusedLoops(self.program)
+        self.core = core
+        # A simulated command that switches on the sign of a sine must switch as it does in numpy.
+        self.has_own_sine = not any(isinstance(s, CallStep) for each in program.functions for s in walk(each.body))
+        self.loops = RowLoops(self.program, core.has_fpu) if core else FusedLoops(self.program)
         self.bodies = {function: self.loops.convert(function.body) for function in self.program.everything}
         self.statements = [statement for body in self.bodies.values() for statement in body]
         self._writes = Tally(variables_written(self.statements))
@@ -89,12 +104,17 @@ class _CPrinter(Printer):
 
     def shared(self) -> dict[str, object]:
         read, used = variables_read(self.statements), operations_used(self.statements)
+        values = (value for statement in walk(self.statements) for value in values_of(statement))
+        used |= {"count_real"} if any(self._is_wide_count(node) for value in values for node in value.walk()) else set()
         return {
             "name": self.program.name,
             "NAME": self.program.name.upper(),
             "constants": [self._constant(c) for c in self.program.constants if c in read],
             "helpers": c_functions.definitions(used, self.precision)
             + c_elementary.definitions(used, self.precision, self.program.name)
+            + c_trigonometry.definitions(
+                used if self.has_own_sine else set(), self.precision, self.program.name, not self.core
+            )
             + [self._helper(function) for function in self.program.helpers],
             "functions": {
                 function.name: {
@@ -141,6 +161,66 @@ class _CPrinter(Printer):
             "body": "\n".join([*(f"{INDENT}(void){each};" for each in unused), *self.block(body, 1)]),
         }
 
+    def action(self, function: Function) -> dict[str, str]:
+        name, body = self.program.name, self.bodies[function]
+        changes = any(
+            isinstance(s, Call) or (isinstance(s, Assign) and s.target.variable.scope is not Scope.LOCAL)
+            for s in walk(body)
+        )
+        is_query = bool(function.parameters) and not changes
+        parameters = [
+            "const " * is_query + f"{name}_instance *self",
+            *([f"const {name}_inputs *in"] if self.inputs_of(function) else []),
+            *("const " * (len(each.shape) == 1) + self.declarator(each) for each in function.parameters),
+        ]
+        kind = f"{name}_status" if any(isinstance(statement, Return) for statement in body) else "void"
+        unused = not changes and not any(each.scope in MEMBERS for each in variables_read(body))
+        self.in_action = True
+        lines = [f"{INDENT}(void)self;"] * unused + self.block(body, 1)
+        self.in_action = False
+        return {
+            "name": function.name,
+            "note": "\n".join(self.comment(fill(function.note, WIDTH - 6))),
+            "head": f"\n{INDENT}".join(
+                wrap(f"{kind} {name}_{function.name}({', '.join(parameters)})", WIDTH - len(INDENT))
+            ),
+            "body": "\n".join(lines),
+        }
+
+    def snapshot(self, snapshot: Snapshot) -> dict[str, object]:
+        saved = [*snapshot.estimates.parts, *snapshot.laws.parts]
+        counts = {
+            part.field.bank.filled: part.field.bank.size for part in saved if part.field.bank and part.field.bank.filled
+        }
+        largest = "FLT_MAX" if self.precision is Precision.FLOAT32 else "DBL_MAX"
+
+        def described(part: Saved) -> str:
+            field, bank = part.field, part.field.bank
+            lanes = self.loops.layouts[bank].lanes if bank else None
+            sizes = (size_of(field.shape[:-1]), bank.size) if bank else (1, size_of(field.shape))
+            role = "COUNT" if field in counts else "IN_USE" if bank and bank.filled else "WHOLE"
+            ends = (0, counts[field]) if field in counts else (part.lower, part.upper)
+            bounds = [self.number(end) if abs(end) < 1e38 else "-" * (end < 0) + largest for end in ends]
+            layout = [f"{size}u" for size in (*sizes, lanes.size if lanes else 1)]
+            return ", ".join([f"AT({MEMBERS[field.scope]}.{field.name})", *layout, *[role] * bool(counts), *bounds])
+
+        ends = (0, len(snapshot.estimates.parts), len(saved))
+        return {
+            "version": snapshots.VERSION,
+            "bytes": snapshots.most_bytes(snapshot, np.dtype(self.precision.value).itemsize),
+            "has_counts": bool(counts),
+            "parts": list(map(described, saved)),
+            "sections": [
+                f"{{0x{each.identity % 2**32:08X}u, 0x{each.identity >> 32:08X}u}}, {first}u, {end}u"
+                for each, first, end in zip((snapshot.estimates, snapshot.laws), ends, ends[1:], strict=False)
+            ],
+            "checked": snapshot.check and size_of(snapshot.check.parameters[0].shape),
+        }
+
+    def _is_wide_count(self, node: Expr) -> bool:
+        source = node.args[0] if nodes.is_operation(node, "real") else None
+        return self.precision is Precision.FLOAT32 and isinstance(source, View) and source.variable.kind is Kind.TICKS
+
     def _uses(self, function: Function, variable: Variable) -> bool:
         body = self.bodies[function]
         return variable in variables_read(body) or variable in variables_written(body)
@@ -152,24 +232,17 @@ class _CPrinter(Printer):
         return [f"{text:{column}} /* {comment_text(f.note)} */" for text, f in zip(declarations, fields, strict=True)]
 
     def first_values(self) -> Iterator[str]:
-        for field in self.program.fields:
-            if field.value is None or not field.value.any():
-                continue
-            if field.kind is Kind.TICKS:
-                yield f"{self._place(field.view)} = UINT64_C({int(field.value)});"
-            elif field.bank:  # all of its weights start alike
-                fill_weights = self.loops.convert([Assign(field.view, Number(float(field.value.flat[0])))])
-                yield from self.block(fill_weights, 0)
-            elif np.count_nonzero(field.value) > max(_MOST_ASSIGNED, field.value.size // 2):
-                first, place = (
-                    replace(field, name=self.loops.names.fresh(f"first_{field.name}")),
-                    self._place(field.view),
-                )
-                yield from f"static const {self.declarator(first)} = {self.initialiser(first)};".splitlines()
-                yield f"memcpy({place}, {first.name}, sizeof {first.name});"
-            else:
-                for at in np.argwhere(field.value).tolist():
-                    yield f"{self._place(View(field, tuple(at)))} = {self.number(field.value[tuple(at)])};"
+        for field in map(self.first_value, self.program.fields):
+            for at in [] if field.value is None else np.argwhere(field.value).tolist():
+                value = self.value_of(field)[tuple(at)]
+                text = self.number(value) if field.kind is Kind.REAL else self.whole(int(value), field.kind)
+                yield f"{self._place(View(field, tuple(at)))} = {text};"
+
+    def whole(self, value: int, kind: Kind) -> str:
+        return str(value) if kind is Kind.INDEX else f"{value}u" if value < 2**15 else f"UINT64_C({value})"
+
+    def add_else(self, lines: list[str], body: list[str], depth: int) -> None:
+        lines[-1:] = [f"{lines[-1]} else {{", *body, lines[-1]]
 
     def declarator(self, variable: Variable) -> str:
         kind = {Kind.REAL: spell("$real", self.precision), Kind.INDEX: "int", Kind.TICKS: "uint64_t"}[variable.kind]
@@ -178,10 +251,12 @@ class _CPrinter(Printer):
 
     def initialiser(self, variable: Variable) -> str:
         value = self.value_of(variable)
+        if variable.kind is not Kind.REAL:
+            return self.whole(int(value), variable.kind)
         numbers = np.array(
             literals(value, Precision.FLOAT32 if variable.narrow else self.precision), dtype=object
         ).reshape(value.shape)
-        return "\n".join(_braced(numbers.tolist(), 0)) if variable.shape else numbers.item()
+        return "\n".join(braced(numbers.tolist(), 0)) if variable.shape else numbers.item()
 
     def _constant(self, constant: Variable) -> str:
         note = f"/* {comment_text(constant.note)} */" if constant.note else ""
@@ -200,6 +275,10 @@ class _CPrinter(Printer):
         if isinstance(node, ArrayTest):
             vector, *limits = map(self.text, node.args)
             return (f"{node.operation}({', '.join([vector, _size(node.args[0].shape[0]), *limits])})", Precedence.ATOM)
+        if self._is_wide_count(node):
+            node = Apply("count_real", *node.args)
+        elif self.has_own_sine and isinstance(node, Apply) and node.operation in ("sin", "cos"):
+            node = Apply(f"{node.operation}_inline", *node.args)
         return super().expression(node)
 
     def read(self, view: View) -> Printed:
@@ -212,7 +291,7 @@ class _CPrinter(Printer):
         prefix = (
             f"self->{MEMBERS[scope]}."
             if scope in MEMBERS
-            else {Scope.INPUT: "in->", Scope.CLOCK: "self->"}.get(scope, "")
+            else {Scope.INPUT: "in->", Scope.INSTANCE: "self->"}.get(scope, "")
         )
         prefix += "*" * (scope is Scope.RESULT and not view.variable.shape)
         indices = (self.counter(index) if isinstance(index, Counter) else index for index in view.index)
@@ -237,6 +316,7 @@ class _CPrinter(Printer):
             case Assign():
                 yield from line(self._assignment(statement))
             case Declare(variable, zeroed):
+                self._declared.add(variable)
                 zero = "{" * len(variable.shape) + self.number(0) + "}" * len(variable.shape)
                 yield from line(self.declarator(variable) + (f" = {zero};" if zeroed else ";"))
             case If(condition, body):
@@ -250,13 +330,19 @@ class _CPrinter(Printer):
                 yield from (*line(head), *self.block(body, depth + 1), *line("}"))
             case Break():
                 yield from line("break;")
+            case Return(status) if status in nodes.REJECTED and not self.in_action:
+                yield from line(
+                    f"return {self.program.name}_reject(self, out, {self.program.name.upper()}_{status.name});"
+                )
             case Return(status):
-                yield from line("*out = self->held;")
+                yield from () if self.in_action else line("*out = self->held;")
                 yield from line(f"return {self.program.name.upper()}_{status.name};")
             case Call(function, arguments, Variable() as result) if function.is_method:
                 passed = ["self", *map(self.text, arguments), "&" * (not result.shape) + result.name]
                 yield from line(f"{self.declarator(result)};")
                 yield from line(f"{self.program.name}_{function.name}({', '.join(passed)});")
+            case Call(function) if function.is_action:
+                yield from line(f"{self.program.name}_{function.name}(self);")
             case Call(function, arguments, result):
                 call = f"{function.name}({', '.join(map(self.text, arguments))});"
                 yield from line(f"const {self.declarator(result)} = {call}" if result else call)
@@ -266,7 +352,7 @@ class _CPrinter(Printer):
     def _assignment(self, statement: Assign) -> str:
         variable, value = statement.target.variable, statement.value
         if variable.kind is not Kind.REAL and isinstance(value, Number):
-            text = str(value.value) + ("u" if variable.kind is Kind.TICKS else "")
+            text = self.whole(int(value.value), variable.kind)
         elif self.is_foreign(variable):
             text = spell("($real)", self.controller) + self.text(value, Precedence.SIGN)
         else:
@@ -281,7 +367,7 @@ def _size(size: nodes.Dimension) -> str:
     return size.name if isinstance(size, Axis) else str(size)
 
 
-def _braced(items: list[Any], depth: int) -> list[str]:
+def braced(items: list[Any], depth: int) -> list[str]:
     """The lines of an initialiser, the first of them without its indentation."""
     inner = INDENT * (depth + 1)
     lines = []
@@ -292,7 +378,7 @@ def _braced(items: list[Any], depth: int) -> list[str]:
         lines = [inner + ", ".join(items[i : i + per_line]) + "," for i in range(0, len(items), per_line)]
     else:
         for item in items:
-            first, *others = _braced(item, depth + 1)
+            first, *others = braced(item, depth + 1)
             lines += [inner + first, *others]
             lines[-1] += ","
     return ["{", *lines, INDENT * depth + "}"]

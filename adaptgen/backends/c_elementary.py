@@ -181,14 +181,14 @@ def definitions(operations: set[str], precision: Precision, module: str) -> list
     saturates = not operations.isdisjoint({"logistic", "tanh_inline"})
     found = []
     if "cos_turns" in operations:
-        found.append(spell(_COS_TURNS, precision, **values, horner=_horner(sine_series(precision), "s2", precision)))
+        found.append(spell(_COS_TURNS, precision, **values, horner=horner(sine_series(precision), "s2", precision)))
     if "max_inline" in operations:
         found.append(spell(_AT_LEAST, precision))
     if grows or saturates or "min_inline" in operations:
         found.append(spell(_AT_MOST, precision))
     if grows:
-        series = _fit(mpmath.exp, -0.35, 0.35, 7 if single else 12)
-        found.append(spell(_EXP, precision, **values, horner=_horner(series, "r", precision)))
+        series = fit(mpmath.exp, -0.35, 0.35, 7 if single else 12)
+        found.append(spell(_EXP, precision, **values, horner=horner(series, "r", precision)))
     for function, sign in (("sinh", "-"), ("cosh", "+")):
         if f"{function}_inline" in operations:
             found.append(spell(_HYPERBOLIC, precision, function=function, sign=sign))
@@ -200,8 +200,8 @@ def definitions(operations: set[str], precision: Precision, module: str) -> list
     if "tanh_inline" in operations:
         found.append(spell(_TANH, precision))
     if "pow_inline" in operations:
-        series = _fit(lambda z: 2 * mpmath.atanh(mpmath.sqrt(z)) / mpmath.sqrt(z), 0, 0.0295, 4 if single else 8)
-        found.append(spell(_POW, precision, **values, horner=_horner(series, "s2", precision)))
+        series = fit(lambda z: 2 * mpmath.atanh(mpmath.sqrt(z)) / mpmath.sqrt(z), 0, 0.0295, 4 if single else 8)
+        found.append(spell(_POW, precision, **values, horner=horner(series, "s2", precision)))
     return found
 
 
@@ -212,10 +212,10 @@ def sine_series(precision: Precision) -> list[float]:
     Fitting the quotient keeps the error relative near the zeros of the cosine.
     """
     terms = 5 if precision is Precision.FLOAT32 else 9
-    return _fit(lambda z: 2 * mpmath.pi * mpmath.sincpi(2 * mpmath.sqrt(z)), 0, 1 / 16, terms)
+    return fit(lambda z: 2 * mpmath.pi * mpmath.sincpi(2 * mpmath.sqrt(z)), 0, 1 / 16, terms)
 
 
-def _fit(function: Callable[[Any], Any], start: float, stop: float, terms: int) -> list[float]:
+def fit(function: Callable[[Any], Any], start: float, stop: float, terms: int) -> list[float]:
     """Interpolating at Chebyshev points is within a small factor of the best fit."""
     with mpmath.workdps(40):
         shares = [(1 + mpmath.cospi(mpmath.mpf(2 * k + 1) / (2 * terms))) / 2 for k in range(terms)]
@@ -224,7 +224,7 @@ def _fit(function: Callable[[Any], Any], start: float, stop: float, terms: int) 
         return [float(coefficient) for coefficient in mpmath.lu_solve(powers, list(map(function, points)))]
 
 
-def _horner(series: list[float], variable: str, precision: Precision) -> str:
+def horner(series: list[float], variable: str, precision: Precision) -> str:
     first, *others = literals(series, precision)
     steps = [f"    series = series * {variable} {'-' if c[0] == '-' else '+'} {c.lstrip('-')};" for c in others]
     return "\n".join([spell(f"    $real series = {first};", precision), *steps])

@@ -14,6 +14,7 @@ _FUNCTIONS = {
     "heaviside": ("heaviside($real x, $real at_zero)", "x > 0.0$f ? 1.0$f : (x < 0.0$f ? 0.0$f : x + at_zero)"),
     "max": ("maximum($real a, $real b)", "(a > b || isnan(a)) ? a : b"),
     "min": ("minimum($real a, $real b)", "(a < b || isnan(a)) ? a : b"),
+    "taint": ("nan_unless_finite($real x)", "0.0$f * x"),
     "ratio_or_zero": ("ratio_or_zero($real a, $real b)", "a == 0.0$f ? 0.0$f : a / b"),
 }
 
@@ -27,6 +28,30 @@ static inline int {name}(const $real *x, int count{parameters})
     }}
     return all;
 }}"""
+
+_TURNS_AFTER = """\
+/* The part of a turn that is left after that many samples. Whole turns overflow, and are lost exactly. */
+static inline float turns_after(uint64_t samples, uint64_t step)
+{
+    return (float)(uint32_t)((samples * step) >> 32) / 4294967296.0f;
+}"""
+
+_FIXED_TURNS = """\
+/* Turns in a sample, times 2^64. A whole turn or more cannot be told from none. */
+static inline uint64_t fixed_turns(float turns)
+{
+    const float scaled = fabsf(turns) < 1.0f ? fabsf(turns) * 4294967296.0f : 0.0f;
+    const uint32_t high = (uint32_t)scaled;
+    const uint64_t size = ((uint64_t)high << 32) | (uint32_t)((scaled - (float)high) * 4294967296.0f);
+    return turns < 0.0f ? 0u - size : size;
+}"""
+
+_COUNT = """\
+/* In two halves, because some libraries convert all 64 bits by way of a wider type. */
+static inline float count_as_real(uint64_t count)
+{
+    return (float)(uint32_t)(count >> 32) * 4294967296.0f + (float)(uint32_t)count;
+}"""
 
 _UNIFORM = """\
 /* Draw number stream + index of the SplitMix64 sequence, as a number in (0, 1) with 23 random bits. */
@@ -58,6 +83,5 @@ def definitions(operations: set[str], precision: Precision) -> list[str]:
     for name, (parameters, test) in _TESTS.items():
         if name in operations:
             found.append(spell(_TEST.format(name=name, parameters=parameters, test=test), precision))
-    if "uniform" in operations:
-        found.append(spell(_UNIFORM, precision))
-    return found
+    others = {"uniform": _UNIFORM, "turns_after": _TURNS_AFTER, "fixed_turns": _FIXED_TURNS, "count_real": _COUNT}
+    return found + [spell(text, precision) for name, text in others.items() if name in operations]

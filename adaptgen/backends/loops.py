@@ -48,6 +48,10 @@ class ArrayTest(Expr):
 class Loops:
     """Collects scalar statements in `block`."""
 
+    has_vectors = True
+    written_out = 4
+    """The most elements of an assignment that are written one by one, which beats a vector that is half empty."""
+
     def __init__(self, names: Namespace) -> None:
         self.names = names
         self.block: list[Statement] = []
@@ -67,6 +71,8 @@ class Loops:
     def add(self, statement: Statement) -> None:
         if isinstance(statement, Assign):
             self._assign(statement)
+        elif isinstance(statement, Declare) and not statement.variable.shape:
+            self.block.append(statement)
         elif isinstance(statement, Declare):
             self.declare(statement.variable)
         elif isinstance(statement, Call) and statement.result:
@@ -168,7 +174,7 @@ class Loops:
             if operation == "add" and half >= 3 and ZERO not in terms:
                 return Apply("add_halves", nodes.add(*terms[:half]), nodes.add(*terms[half:]))
             return _join(operation, terms)
-        if operation == "add" and len(shape) == 1 and size_of(shape) >= 4 * _PARTS:
+        if operation == "add" and len(shape) == 1 and size_of(shape) >= 4 * _PARTS and self.has_vectors:
             return self._sum_in_parts(size_of(shape), term)
         name = {"add": "total", "and": "passed", "max": "largest"}[operation]
         result = self.local(name, kind=Kind.INDEX if operation == "and" else Kind.REAL)
@@ -234,7 +240,8 @@ class Loops:
         statement = replace(statement, value=self._by_rows(statement.value))
         zeroed = statement.value == ZERO and not statement.target.index
         if not (self.declare(statement.target.variable, zeroed) and zeroed):
-            self.each(statement.target.shape, must_unroll(statement.value), lambda at: self.store(statement, at))
+            unrolled = size_of(statement.target.shape) <= self.written_out or must_unroll(statement.value)
+            self.each(statement.target.shape, unrolled, lambda at: self.store(statement, at))
 
 
 def is_folded(variable: Variable) -> bool:

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
+from adaptgen.backends import snapshots
 from adaptgen.backends.loops import array_test
 from adaptgen.backends.printer import (
     INDENT,
@@ -35,6 +36,8 @@ from adaptgen.program.statements import (
     If,
     Program,
     Return,
+    Saved,
+    Snapshot,
     Statement,
 )
 
@@ -59,6 +62,8 @@ def uniform(stream, index):
     bits = (bits ^ (bits >> 30)) * 0xBF58476D1CE4E5B9
     bits = (bits ^ (bits >> 27)) * 0x94D049BB133111EB
     return (REAL(bits >> 41) + 0.5) / 8388608.0''',
+    "fixed_turns": "def fixed_turns(turns):\n    return int(float(turns) * 2**64) % 2**64 if abs(turns) < 1 else 0",
+    "turns_after": "def turns_after(samples, step):\n    return REAL(samples * step % 2**64 >> 32) / 2.0**32",
     "ratio_or_zero": "def ratio_or_zero(a, b):\n    return a / np.where(a == 0, REAL(1), b)",
 }
 
@@ -77,7 +82,7 @@ def print_controller(program: Program, precision: Precision, banner: Sequence[st
                 "name": field.name,
                 "shape": _shape(field.shape),
                 "note": comment_text(field.note),
-                "first": printer.array(field, 2, f"self.{field.name}"),
+                "first": printer.array(printer.first_value(field), 2, f"self.{field.name}"),
             }
             for field in printer.program.scope(scope)
         ]
@@ -88,13 +93,35 @@ def print_controller(program: Program, precision: Precision, banner: Sequence[st
         banner=[line for text in banner for line in fill(text, WIDTH - 2)],
         Name=class_name(program.name),
         dt=dt,
-        warnings=printer.warnings(),
+        statuses=printer.warnings(),
+        actions=[printer.action(action) for action in printer.program.actions],
+        snapshot=program.snapshot and _snapshot(program.snapshot),
         methods=[printer.method(method) for method in program.methods],
         inputs=described(Scope.INPUT),
         parts={member: described(scope) for scope, member in MEMBERS.items()},
         tables=[printer.table(constant) for constant in program.constants if constant.bank],
     )
     return {f"{program.name}.py": text}
+
+
+def _snapshot(snapshot: Snapshot) -> dict[str, object]:
+    saved = [part.field for part in snapshot.estimates.parts]
+    counts = {field.bank.filled: field.bank.size for field in saved if field.bank and field.bank.filled}
+
+    def described(part: Saved) -> str:
+        field, count = part.field, part.field.bank and part.field.bank.filled
+        ends = (0, counts[field]) if field in counts else (part.lower, part.upper)
+        bounds = ", ".join(map(repr, ends)).replace("inf", "math.inf")
+        return f'"{MEMBERS[field.scope]}", "{field.name}", {bounds}, ' + (f'"{count.name}"' if count else "None")
+
+    return {
+        "version": snapshots.VERSION,
+        "sections": [
+            {"identity": f"0x{each.identity:016X}", "parts": list(map(described, each.parts))}
+            for each in (snapshot.estimates, snapshot.laws)
+        ],
+        "checked": snapshot.check and nodes.extent(snapshot.check.parameters[0].shape[0]),
+    }
 
 
 def print_simulation(program: Program, controller: Precision) -> str:
@@ -136,6 +163,23 @@ class _NumpyPrinter(Printer):
             "result": function.result.name,
         }
 
+    def action(self, function: Function) -> dict[str, object]:
+        sample = self.inputs_of(function)
+        parameters = [*sample, *function.parameters]
+        self.in_action = True
+        body = "\n".join(self.block(function.body, 2))
+        self.in_action = False
+        return {
+            "name": function.name,
+            "note": fill(function.note, WIDTH - 10),
+            "signature": ", ".join(["self", *"*" * bool(sample), *(each.name for each in parameters)]),
+            "parameters": [{"name": each.name, "shape": _shape(each.shape)} for each in parameters],
+            "body": body or INDENT * 2 + "pass",
+        }
+
+    def add_else(self, lines: list[str], body: list[str], depth: int) -> None:
+        lines += [INDENT * depth + "else:", *body]
+
     def array(self, variable: Variable, depth: int, name: str) -> str:
         """A statement that gives `name` the variable's value."""
         value, outer, inner = self.value_of(variable), INDENT * depth, INDENT * (depth + 1)
@@ -145,8 +189,6 @@ class _NumpyPrinter(Printer):
             return f"{name} = REAL({self.number(value.item())})"
         if not value.any():
             return f"{name} = np.zeros({_shape(variable.shape)}, REAL)"
-        if variable.bank:  # all of its weights start alike
-            return f"{name} = np.full({_shape(variable.shape)}, {self.number(value.flat[0])}, REAL)"
         rows = [f"[{', '.join(decimals(row, self.precision))}]" for row in np.atleast_2d(value)]
         if value.ndim == 1 and len(outer + name + rows[0]) < WIDTH - 20:
             return f"{name} = np.array({rows[0]}, REAL)"
@@ -212,7 +254,7 @@ class _NumpyPrinter(Printer):
 
     def _place(self, view: View) -> str:
         scope = view.variable.scope
-        prefix = f"self.{MEMBERS[scope]}." if scope in MEMBERS else "self." if scope is Scope.CLOCK else ""
+        prefix = f"self.{MEMBERS[scope]}." if scope in MEMBERS else "self." if scope is Scope.INSTANCE else ""
         indices = []
         for index, size in zip(view.index, (*view.variable.shape, None), strict=False):
             if isinstance(index, Span):
@@ -239,7 +281,7 @@ class _NumpyPrinter(Printer):
         match statement:
             case Assign():
                 yield from line(*self._assignment(statement))
-            case Declare(variable):
+            case Declare(variable, ahead=False):
                 yield from line(f"{variable.name} = np.empty({_shape(variable.shape)}, REAL)")
             case If(condition, body):
                 yield from (*line("if ", self.text(condition), ":"), *self.block(body, depth + 1))
@@ -249,10 +291,17 @@ class _NumpyPrinter(Printer):
                 yield from (*line(f"for {counter.name} in {values}:"), *self.block(body, depth + 1))
             case Break():
                 yield from line("break")
+            case Return(status) if self.in_action:
+                yield from line(f"return Status.{status.name}")
             case Return(status):
-                yield from line(f"return self._finish(Status.{status.name})")
+                yield from line(
+                    f"return self._{'reject' if status in nodes.REJECTED else 'finish'}(Status.{status.name})"
+                )
             case Call(function, passed, result):
-                call = "self." * function.is_method + f"{function.name}({', '.join(map(self.text, passed))})"
+                call = (
+                    "self." * (function.is_method or function.is_action)
+                    + f"{function.name}({', '.join(map(self.text, passed))})"
+                )
                 yield from line(f"{result.name} = " if result else "", call)
             case CallStep(status):
                 arguments = ", ".join(f"{field.name}={field.name}" for field in self.program.scope(Scope.INPUT))

@@ -82,6 +82,8 @@ class Interpreter:
         self.values |= {variable: _numbers(value) for variable, value in inputs.items()}
         status = self._run(self.program.functions[0].body)
         assert isinstance(status, Status)
+        if status in nodes.REJECTED:
+            self._run(self.program.functions[1].body)
         return status
 
     def array(self, variable: Variable) -> Numbers:

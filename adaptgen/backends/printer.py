@@ -5,6 +5,7 @@ import textwrap
 from abc import ABC, abstractmethod
 from bisect import bisect
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from enum import StrEnum
 from functools import cache
 from itertools import accumulate
@@ -20,7 +21,19 @@ from adaptgen.program import nodes
 from adaptgen.program.cleanup import for_precision
 from adaptgen.program.nodes import Apply, Counter, Expr, Number, Scope, Variable, View
 from adaptgen.program.operations import OPERATIONS, Operation, Precedence
-from adaptgen.program.statements import Comment, Program, Return, Statement, unwrapped, values_of, walk
+from adaptgen.program.statements import (
+    Comment,
+    Function,
+    If,
+    Program,
+    Return,
+    Statement,
+    unwrapped,
+    values_of,
+    variables_read,
+    variables_written,
+    walk,
+)
 
 WIDTH = 100
 INDENT = "    "
@@ -31,6 +44,7 @@ MEMBERS = {
     Scope.LEARNING: "learning",
     Scope.TUNABLE: "tunables",
     Scope.OUTPUT: "held",
+    Scope.TELEMETRY: "telemetry",
 }
 """The parts of an instance."""
 
@@ -38,6 +52,12 @@ _WARNINGS = {
     nodes.Status.NOT_LEARNED: "the outputs are new, but a law kept its last feasible estimates",
     nodes.Status.FULL: "the outputs are new, but a kernel has no room to learn from the sample",
     nodes.Status.INFEASIBLE: "no control was safe, and the outputs are the least unsafe",
+}
+
+_REFUSALS = {
+    nodes.Status.OUT_OF_BOUNDS: "a tunable or a snapshot was refused: a value is not allowed",
+    nodes.Status.CORRUPT: "a snapshot was refused: it is damaged or cut short",
+    nodes.Status.FOREIGN: "a snapshot was refused: it is of other estimates, or of a later format",
 }
 
 Printed = tuple[str, Precedence]
@@ -137,6 +157,8 @@ class Printer(ABC):
     def __init__(self, program: Program, precision: Precision, controller: Precision) -> None:
         self.program = for_precision(program, controller is Precision.FLOAT32)
         self.precision, self.controller = precision, controller
+        self.in_action = False
+        """There, to return is to give a status and nothing else."""
 
     def text(self, node: Expr, above: Precedence | None = None) -> str:
         """The expression, in parentheses unless it binds more tightly than `above`."""
@@ -158,8 +180,8 @@ class Printer(ABC):
         if "{" in spelling:
             return spelling.format(*(self.text(arg, precedence) for arg in node.args)), precedence
         first, *others = node.args
-        if isinstance(first, View) and first.variable.kind is nodes.Kind.INDEX and isinstance(others[0], Number):
-            return f"{self.text(first)}{spelling}{others[0].value}", precedence
+        if isinstance(first, View) and first.variable.kind is not nodes.Kind.REAL and isinstance(others[0], Number):
+            return f"{self.text(first)}{spelling}{self.whole(int(others[0].value), first.variable.kind)}", precedence
         leftmost = Precedence(precedence - 1) if precedence >= Precedence.SUM else precedence
         text = self.text(first, leftmost)
         for arg in others:
@@ -172,23 +194,39 @@ class Printer(ABC):
         lines: list[str] = []
         comments: list[str] = []
         width = WIDTH - len(INDENT) * depth
-        for statement in unwrapped(statements):
+        flat = unwrapped(statements)
+        for earlier, statement in zip([None, *flat], flat, strict=False):
             if isinstance(statement, Comment):
                 comments += fill(statement.text, width - 6)
                 continue
             if comments:
                 lines += [""] * bool(lines) + [INDENT * depth + line for line in self.comment(comments)]
                 comments = []
-            lines += self.statement(statement, depth)
+            if isinstance(statement, If) and _is_other_branch(earlier, statement):
+                self.add_else(lines, self.block(statement.body, depth + 1), depth)
+            else:
+                lines += self.statement(statement, depth)
         return lines
+
+    def whole(self, value: int, kind: nodes.Kind) -> str:
+        return str(value)
+
+    def first_value(self, field: Variable) -> Variable:
+        """Without one, if it is the resets that give it."""
+        return field if field.life is nodes.Life.LASTING else replace(field, value=None)
+
+    def inputs_of(self, action: Function) -> list[Variable]:
+        """All of them, if it reads a sample."""
+        return self.program.scope(Scope.INPUT) * any(v.scope is Scope.INPUT for v in variables_read(action.body))
 
     def value_of(self, variable: Variable) -> NDArray[np.float64]:
         return constant_value(variable, self.precision)
 
     def warnings(self) -> list[dict[str, object]]:
-        """The statuses that this step can return for a sample that it accepts, apart from OK."""
+        """The statuses that this step can return for a sample that it accepts, apart from OK, and the refusals."""
         returned = {s.status for f in self.program.functions for s in walk(f.body) if isinstance(s, Return)}
-        return [{"name": s.name, "value": s.value, "note": note} for s, note in _WARNINGS.items() if s in returned]
+        notes = {status: note for status, note in _WARNINGS.items() if status in returned} | _REFUSALS
+        return [{"name": status.name, "value": status.value, "note": note} for status, note in notes.items()]
 
     def is_foreign(self, variable: Variable) -> bool:
         return self.precision is not self.controller and variable.scope in (Scope.INPUT, *MEMBERS)
@@ -210,3 +248,12 @@ class Printer(ABC):
 
     @abstractmethod
     def statement(self, statement: Statement, depth: int) -> Iterator[str]: ...
+
+    @abstractmethod
+    def add_else(self, lines: list[str], body: list[str], depth: int) -> None: ...
+
+
+def _is_other_branch(first: Statement | None, second: If) -> bool:
+    if not isinstance(first, If) or second.condition != ~first.condition:
+        return False
+    return first.condition.reads.isdisjoint(variables_written(first.body))

@@ -31,6 +31,15 @@ class Real(StrEnum):
     float64 = "float64"
 
 
+class Package(StrEnum):
+    cmake = "cmake"
+    arduino = "arduino"
+
+
+_CORES = "cortex-m0plus, cortex-m4f, cortex-m7 or rv32imf"
+
+Save = Annotated[Path | None, typer.Option(metavar="FILE", help="Save what was learned, for a warm start.")]
+Restore = Annotated[Path | None, typer.Option(metavar="FILE", help="Start from a snapshot.")]
 Model = Annotated[str, typer.Argument(metavar="MODEL", help="A model file, or a model that ships, such as wing_rock.")]
 Precision = Annotated[Real, typer.Option(help="The controller's number type.")]
 Backend = Annotated[Target | None, typer.Option(help="By default C, or numpy if there is no compiler.")]
@@ -108,7 +117,9 @@ def generate(
     model: Model,
     target: Annotated[Target, typer.Option(help="The language to write.")],
     out: Annotated[Path, typer.Option(metavar="DIR", help="Where to write.")],
-    precision: Precision = Real.float64,
+    precision: Annotated[Real | None, typer.Option(help="By default float64, or float32 with --mcu.")] = None,
+    mcu: Annotated[str | None, typer.Option(metavar="CORE", help=f"Write C for {_CORES}.")] = None,
+    package: Annotated[Package | None, typer.Option(help="Add a build file, an example and a self-test.")] = None,
     check: Annotated[bool, typer.Option("--check", help="Write nothing, and fail if DIR is stale.")] = False,
     allow_refuted: AllowRefuted = False,
     json: Json = False,
@@ -117,7 +128,7 @@ def generate(
     from adaptgen.cli import terminal
 
     with terminal.ProgressBar("Generating"):
-        result = adaptgen.generate(model, target, out, precision, check, allow_refuted)
+        result = adaptgen.generate(model, target, out, precision, check, allow_refuted, mcu, package)
     if json:
         terminal.show_json(result.to_json())
     else:
@@ -133,6 +144,8 @@ def simulate(
     precision: Precision = Real.float64,
     out: Annotated[Path | None, typer.Option(metavar="FILE", help="Write every sample as CSV.")] = None,
     plot: Plot = None,
+    snapshot: Save = None,
+    restore: Restore = None,
     without_adaptation: Annotated[
         bool, typer.Option("--without-adaptation", help="Overlay a run that does not learn.")
     ] = False,
@@ -147,12 +160,24 @@ def simulate(
 
     with terminal.ProgressBar("Compiling") as bar:
         result = adaptgen.simulate(
-            model, scenario, seconds, backend, precision, out, plot, bar.advance, without_adaptation, ideal
+            model,
+            scenario,
+            seconds,
+            backend,
+            precision,
+            out,
+            plot,
+            bar.advance,
+            without_adaptation,
+            ideal,
+            snapshot,
+            restore,
         )
     if json:
         terminal.show_json(result.to_json())
     else:
-        terminal.say("\n".join([simulation_table(result), *(f"Wrote {path}" for path in (out, plot) if path)]))
+        written = (out, plot, None if result.divergence else snapshot)
+        terminal.say("\n".join([simulation_table(result), *(f"Wrote {path}" for path in written if path)]))
     raise typer.Exit(1 if result.failed else 0)
 
 
@@ -168,6 +193,8 @@ def replay(
     backend: Backend = None,
     precision: Precision = Real.float64,
     plot: Plot = None,
+    snapshot: Save = None,
+    restore: Restore = None,
     json: Json = False,
 ) -> None:
     """Run the generated step over a log, and say what it learned and what the log cannot identify."""
@@ -184,12 +211,37 @@ def replay(
             raise AdaptgenError(f"{name} is mapped twice", "keep one")
     logging.getLogger("adaptgen.replay").disabled = not json  # the text holds the warnings itself
     with terminal.ProgressBar("Replaying"):
-        result = adaptgen.replay(model, log, mapping, backend, precision, plot)
+        result = adaptgen.replay(model, log, mapping, backend, precision, plot, snapshot, restore)
     if json:
         terminal.show_json(result.to_json())
     else:
-        terminal.say(replay_text(result) + f"\nWrote {plot}" * bool(plot))
+        terminal.say(
+            replay_text(result)
+            + "".join(f"\nWrote {path}" for path in (plot, None if result.diverged else snapshot) if path)
+        )
     raise typer.Exit(1 if result.diverged else 0)
+
+
+@app.command()
+def profile(
+    model: Model,
+    mcu: Annotated[str, typer.Option(metavar="CORE", help=f"{_CORES}.")] = "cortex-m4f",
+    samples: Annotated[
+        int | None, typer.Option(metavar="N", help="By default 1,000, or fewer for a large step.")
+    ] = None,
+    json: Json = False,
+) -> None:
+    """Cross-compile, run under QEMU against the host, and report instructions, flash, RAM and stack."""
+    from adaptgen.cli import terminal
+    from adaptgen.reporting.summaries import profile_table
+
+    with terminal.ProgressBar("Profiling"):
+        result = adaptgen.profile(model, mcu, samples)
+    if json:
+        terminal.show_json(result.to_json())
+    else:
+        terminal.say(profile_table(result))
+    raise typer.Exit(1 if result.mismatch else 0)
 
 
 def main() -> None:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 import sympy as sp
 
-from adaptgen.algebra.exact import Cells, cells_of, map_cells
+from adaptgen.algebra.exact import Cells, cells_of, map_cells, symbols_in
 from adaptgen.algebra.floats import Array
 from adaptgen.algebra.symbols import DT
 from adaptgen.design.controller import Controller
@@ -13,8 +13,9 @@ from adaptgen.design.safety_filter import filter_controls
 from adaptgen.design.workspace import Workspace
 from adaptgen.laws.sets import box_ends
 from adaptgen.model.declarations import Declaration, Role
-from adaptgen.program.nodes import ZERO, Expr, View, maximum, minimum, select
+from adaptgen.program.nodes import ONE, ZERO, Apply, Expr, Life, View, all_of, maximum, minimum, select
 
+_FAR = sp.Integer(10**30)
 _SLACK = 0.05  # the share of a command by which a measured control may differ, and still count as delivered
 
 
@@ -25,18 +26,23 @@ class _Actuator:
     demand: View
     """The state that holds the last one."""
     shortfall: Expr = ZERO
+    known: tuple[View | None, View | None] = (None, None)
+    """States that hold each limit that follows a signal, for when there is no sample."""
 
 
 def first_control(each: Declaration, tunables: dict[sp.Symbol, sp.Expr]) -> Array | None:
-    """What is returned before any sample is accepted: the nearest to zero that is allowed."""
-    if each.limits is None:
-        return None
-    ends = (map_cells(lambda end: end.xreplace(tunables), side) for side in each.limits)
-    lower, upper = (
-        map_cells(lambda end: end if end.is_number else far, side).astype(float)  # noqa: B023
-        for side, far in zip(ends, (-sp.oo, sp.oo), strict=True)
-    )
-    return np.asarray(np.clip(0, lower, upper))
+    """What is returned before any sample is accepted: the safe value, or else the nearest to zero that is allowed."""
+    if each.safe is not None:
+        return map_cells(lambda value: value.xreplace(tunables), each.safe).astype(float)
+    return None if each.limits is None else np.asarray(np.clip(0, *_first_limits(each, tunables)))
+
+
+def _first_limits(each: Declaration, tunables: dict[sp.Symbol, sp.Expr]) -> list[Array]:
+    ends = (map_cells(lambda end: end.xreplace(tunables), side) for side in each.limits or ())
+    return [
+        map_cells(lambda end: end if end.is_number and end.is_finite else far, side).astype(float)  # noqa: B023
+        for side, far in zip(ends, (-_FAR, _FAR), strict=True)
+    ]
 
 
 class Actuators:
@@ -45,7 +51,13 @@ class Actuators:
         self.each: dict[Declaration, _Actuator] = {}
         for each in self.model.shaped_controls():
             note = f"what the law last asked of {work.identifiers[each.name]}"
-            demand = work.state(f"{work.identifiers[each.name]}_demand", each.shape, note, results[each].variable.value)
+            demand = work.state(
+                f"{work.identifiers[each.name]}_demand",
+                each.shape,
+                note,
+                results[each].variable.value,
+                life=Life.LASTING,
+            )
             self.each[each] = _Actuator(results[each], work.fields[each.applied] if each.applied else None, demand)
         self.results, self.deficits = results, dict[Declaration, View]()
 
@@ -106,20 +118,66 @@ class Actuators:
         if each.limits is None and each.rate_limit is None:
             return None, None
         builder.comment(f"The limits on {name}.")
-        resolve, nothing = self.controller.system.resolve, (cells_of(-sp.oo), cells_of(sp.oo))
-        least, most = (map_cells(resolve, side) for side in each.limits or nothing)
-        lower, upper = box_ends(work.lowering, least, most, name)
+        lower, upper = ends = box_ends(work.lowering, *self._limits(each), name)
+        known: list[View | None] = [None, None]
+        for side in (i for i, cells in enumerate(self._limits(each)) if not self._is_setting(cells)):
+            first, word = _first_limits(each, self.model.values(Role.TUNABLE))[side], ("lower", "upper")[side]
+            note = f"the {word} limit of {name}, at the last sample"
+            known[side] = state = work.state(f"{name}_{word}", each.shape, note, first, life=Life.LASTING)
+            work.pending[state] = builder.let(f"{name}_{word}_now", ends[side] or ZERO, each.shape)
+        self.each[each].known = known[0], known[1]
         if each.rate_limit is None:
             return lower, upper
-        reach: Cells = map_cells(
-            lambda rate: DT * (resolve(rate) if rate.is_finite is not False else 10**30), each.rate_limit
-        )
-        step = builder.let(f"{name}_step", work.lowering.lower(f"{name}_step", reach))
-        builder.comment("Rounding must not carry the control past its rate limit.")
-        step = builder.let(f"{name}_reach", maximum(step - builder.epsilon * (abs(last) * 0.5 + step * 4), ZERO))
+        step = self._reach(each, last)
 
         def within(value: Expr) -> Expr:
             value = maximum(value, lower) if lower else value
             return minimum(value, upper) if upper else value
 
         return builder.let(f"{name}_least", within(last - step)), builder.let(f"{name}_most", within(last + step))
+
+    def _limits(self, each: Declaration) -> tuple[Cells, Cells]:
+        least, most = each.limits or (cells_of(-sp.oo), cells_of(sp.oo))
+        return map_cells(self.controller.system.resolve, least), map_cells(self.controller.system.resolve, most)
+
+    def _is_setting(self, cells: Cells) -> bool:
+        return all(self.model.role_of(symbol) is Role.TUNABLE for symbol in symbols_in(*cells.flat))
+
+    def _reach(self, each: Declaration, last: View, dt: sp.Expr = DT) -> View:
+        """How far the control may move in this sample."""
+        assert each.rate_limit is not None
+        builder, name, resolve = self.builder, self.work.identifiers[each.name], self.controller.system.resolve
+        reach = map_cells(lambda rate: dt * (resolve(rate) if rate.is_finite is not False else _FAR), each.rate_limit)
+        step = builder.let(f"{name}_step", self.work.lowering.lower(f"{name}_step", reach))
+        builder.comment("Rounding must not carry the control past its rate limit.")
+        return builder.let(f"{name}_reach", maximum(step - builder.epsilon * (abs(last) * 0.5 + step * 4), ZERO))
+
+    def count_limited(self) -> None:
+        work, builder = self.work, self.builder
+        if met := [Apply("eq", work.pending[each.held], work.pending[each.demand]) for each in self.each.values()]:
+            with builder.reaction(), builder.when(~all_of(*met)):
+                count = work.counter("limited", "samples at which a control was not as its law demanded")
+                builder.assign(count, ONE, accumulate=True)
+
+    def towards(self, each: Declaration, goal: Expr) -> Expr:
+        """As far from the held control as it may go without a sample. A rate limit that needs one does not count."""
+        if each.rate_limit is None or not self._is_setting(each.rate_limit):
+            return goal
+        held = self.results[each]
+        step = self._reach(each, held, self.model.dt)
+        return select(goal > held + step, held + step, select(goal < held - step, held - step, goal))
+
+    def hold_within_limits(self, each: Declaration) -> None:
+        """Without a sample. A limit that is NaN fails its comparison, and so never reaches the control."""
+        if each.limits is None:
+            return
+        held, known = self.results[each], self.each[each].known
+        fixed = (
+            cells_of(far) if state else cells
+            for state, cells, far in zip(known, self._limits(each), (-sp.oo, sp.oo), strict=True)
+        )
+        ends = box_ends(self.work.lowering, next(fixed), next(fixed), self.work.identifiers[each.name])
+        for state, end, test in zip(known, ends, ("lt", "gt"), strict=True):
+            if limit := state or end:
+                passed = Apply(test, held, limit)
+                self.builder.assign(held, select(passed, limit, held))

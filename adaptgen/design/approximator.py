@@ -20,6 +20,7 @@ from adaptgen.program.nodes import (
     Apply,
     Expr,
     Kind,
+    Life,
     Scope,
     Shape,
     Span,
@@ -141,7 +142,8 @@ class Approximator(ABC):
     def field(self, suffix: str, shape: Shape, note: str, first: Array | None = None, kind: Kind = Kind.REAL) -> View:
         """A member of the instance's estimates. The one without a suffix has the function's own name."""
         name = self.builder.names.fresh(f"{self.name}_{suffix}") if suffix else self.name
-        view = Variable(name, shape, Scope.ESTIMATE, kind, note, first).view
+        view = Variable(name, shape, Scope.ESTIMATE, kind, note, first, life=Life.LEARNED).view
+        self.work.arrays[self.estimate].append(view.variable)
         if suffix:
             self.work.learning.append(view.variable)
         else:

@@ -13,7 +13,7 @@ from adaptgen.features.bank import FixedFeatures
 from adaptgen.laws.sets import Ball
 from adaptgen.model.declarations import Declaration
 from adaptgen.program.builder import size_of
-from adaptgen.program.nodes import ONE, ZERO, Apply, Axis, Expr, View, extent, total
+from adaptgen.program.nodes import ONE, ZERO, Apply, Axis, Expr, Life, View, extent, total
 
 
 class BankPass(Approximator):
@@ -38,7 +38,10 @@ class BankPass(Approximator):
         self.dual = None
         if element.slope is not None:
             note = "the potential's gradient at each weight, from which the weights are computed"
-            self.dual = work.state(f"{self.name}_dual", shape, note, filled(element.slope.flat[0].xreplace(start)))
+            self.dual = work.state(
+                f"{self.name}_dual", shape, note, filled(element.slope.flat[0].xreplace(start)), life=Life.LEARNED
+            )
+            work.arrays[estimate].append(self.dual.variable)
 
     def prepare(self, point: View) -> View:
         return self.bank.prepare(self.builder, point)

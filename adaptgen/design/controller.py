@@ -49,12 +49,14 @@ class Controller:
             *(self.differences | self.system.jumps).values(),
         ]
 
-    def needed_symbols(self) -> set[sp.Symbol]:
+    def computed(self) -> list[sp.Expr]:
+        """Everything that the step computes, apart from its definitions."""
         arguments = [cell for cells in self.bank_arguments.values() for cell in cells.flat]
         laws = [value for update in self.updates for value in update.reads()]
-        needed = set(
-            symbols_in(*self.gradients.values(), *self.relief.values(), *arguments, *laws, *self.after_learning())
-        )
+        return [*self.gradients.values(), *self.relief.values(), *arguments, *laws, *self.after_learning()]
+
+    def needed_symbols(self) -> set[sp.Symbol]:
+        needed = set(symbols_in(*self.computed()))
         for each in self.system.model.shaped_controls():
             # A deficit needs the demand, even where a log gives the control.
             if not needed.isdisjoint(each.deficits.flat):

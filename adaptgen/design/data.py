@@ -9,14 +9,14 @@ from adaptgen.algebra.exact import cells_of, symbols_in
 from adaptgen.algebra.symbols import Auxiliary
 from adaptgen.design.measurement import Measurement
 from adaptgen.design.memories import fading, remember
-from adaptgen.design.rows import RowFilter, Rows, plain_rows
+from adaptgen.design.rows import RowFilter, Rows
 from adaptgen.design.updates import Update
 from adaptgen.design.workspace import Workspace
 from adaptgen.laws.natural import Fisher
 from adaptgen.model.declarations import Excitation
 from adaptgen.model.model import Model
 from adaptgen.program.builder import size_of
-from adaptgen.program.nodes import ONE, ZERO, Apply, Expr, Number, Span, View, select, sqrt, total
+from adaptgen.program.nodes import ONE, ZERO, Apply, Expr, Life, Number, Span, View, select, sqrt, total
 
 _LAG_GAP = 1.5  # sample times, past which a sample is not the one after the last
 
@@ -25,7 +25,7 @@ _LAG_GAP = 1.5  # sample times, past which a sample is not the one after the las
 class Data:
     """`rows` holds those that the law is given. Where a law needs none, it works from the residual."""
 
-    gate: Expr | None = None
+    gate: Expr = ONE
     rows: dict[Measurement, Rows] = field(default_factory=dict)
 
 
@@ -46,7 +46,8 @@ class DataWriter:
             lags = self._lags()
             # A gate that waits for excitation must not keep out the data that would open it.
             waits = not self.model.gauges.keys().isdisjoint(symbols_in(update.gate))
-            self.usable = lags if waits else lags & update.gate
+            gate = update.gate & work.is_learning
+            self.usable = lags & (work.is_learning if waits else gate)
             for data in update.measurements:
                 if data.is_given or gauges or fisher or work.records is not None:
                     rows[data] = self._rows(data)
@@ -54,12 +55,12 @@ class DataWriter:
                 self._excitation(gauge)
             if fisher:
                 self._fisher(fisher)
-            rows |= {data: self._hand_over(data, update.gate) for data in rows}
-        self.result.gate = self._test(sp.And(update.gate, valid, lags))
+            rows |= {data: self._hand_over(data, gate) for data in rows}
+        self.result.gate = self._test(sp.And(gate, valid, lags))
         return self.result
 
-    def _test(self, condition: sp.Basic) -> Expr | None:
-        return None if condition == sp.true else self.lowering.lower("gate", cells_of(condition))
+    def _test(self, condition: sp.Basic) -> Expr:
+        return self.lowering.lower("gate", cells_of(condition))
 
     def _lags(self) -> sp.Basic:
         """True once every lagged value that the law reads is a real one."""
@@ -83,8 +84,6 @@ class DataWriter:
     def _rows(self, data: Measurement) -> Rows:
         if data.is_filtered:
             return RowFilter(self.work, self.model, data).write(self._test(self.usable))
-        if self.usable == sp.true:
-            return plain_rows(self.work, data)
         builder = self.builder
         rows = Rows(
             builder.let("data_rows", ZERO, data.rows.shape), builder.let("data_weights", ZERO, data.weights.shape)
@@ -98,13 +97,13 @@ class DataWriter:
         work, builder = self.work, self.builder
         builder.comment("Excitation: between 1/n of the least eigenvalue of the recent Gramian, and all of it.")
         rate = Number(1 / gauge.seconds)
-        information = fading(work, f"{self.name}_recent", list(self.result.rows.values()), rate)
+        information = fading(work, f"{self.name}_recent", list(self.result.rows.values()), rate, Life.SIGNAL)
         level = work.pending[work.gauges[gauge]] = builder.let("excitation", rate / total(information.variances()))
         work.give(gauge.symbols, level)
 
     def _hand_over(self, data: Measurement, gate: sp.Basic) -> Rows:
         work, builder, rows = self.work, self.builder, self.result.rows[data]
-        if gate != sp.true and (data.regression.memory or work.records is not None):
+        if data.regression.memory or work.records is not None:
             test = self.lowering.lower("gate", cells_of(gate))
             rows = replace(rows, weights=builder.let("gated_weights", select(test, rows.weights, ZERO)))
         if work.records is not None:
@@ -140,8 +139,8 @@ class DataWriter:
         assert metric is not None
         size = size_of(metric.shape[:1])
         builder.comment("The Fisher metric: a fading mean of weight * regressor' * regressor, plus a floor.")
-        mean = work.kept(f"{self.name}_fisher", (size, size), "the fading sum")
-        mass = work.kept(f"{self.name}_fisher_mass", (), "its total weight")
+        mean = work.kept(f"{self.name}_fisher", (size, size), "the fading sum", life=Life.LEARNED)
+        mass = work.kept(f"{self.name}_fisher_mass", (), "its total weight", life=Life.LEARNED, least=0)
         kept = builder.let("kept", Apply("exp", -(self.lowering.lower("rate", cells_of(fisher.rate)) * work.dt)))
         builder.assign(mass, kept * mass + ONE)
         builder.assign(mean, select(abs(mean) > builder.tiny, kept * mean, ZERO))

@@ -18,7 +18,7 @@ from adaptgen.design.workspace import Outcome
 from adaptgen.errors import ModelError
 from adaptgen.numerics.newton import Trial
 from adaptgen.numerics.quadratic import Quadratic, inverse_root
-from adaptgen.program.nodes import ONE, ZERO, Apply, Expr, Kind, View, every, sqrt
+from adaptgen.program.nodes import ONE, ZERO, Apply, Expr, Kind, Life, View, every, sqrt
 
 _REFLECTIONS = 4  # after which the point is left on the boundary
 
@@ -36,7 +36,9 @@ class Diffusion:
         builder.assign(step, -model.mobility.times(builder, trial.residual))
         ordinal = sum(variable.kind is Kind.TICKS for variable in work.learning)
         first = np.array(float(noise.first_draw(ordinal)))
-        field = work.state(f"{self.name}_stream", (), "the place in the sequence of random numbers", first, Kind.TICKS)
+        field = work.state(
+            f"{self.name}_stream", (), "the place in the sequence of random numbers", first, Kind.TICKS, Life.LASTING
+        )
         stream = builder.variable("stream", (), kind=Kind.TICKS)
         builder.assign(stream, field)
         self.outcome.add(field, stream)

@@ -30,8 +30,9 @@ def fingerprint(model: Model) -> str:
             repr((each.symbols.flat[0].is_positive, each.symbols.flat[0].is_negative)),
             (
                 flat(each.ideal),
-                flat(each.arguments) + sum(map(flat, [each.factor, *each.bounds]), ()),
+                flat(each.arguments) + sum(map(flat, [each.factor, *each.bounds, each.safe, each.start]), ()),
                 tuple(each.ranges.items()),
+                tuple(each.valid.items()),
             ),
             () if each.role in simulated_only else flat(each.value),
         )
@@ -49,4 +50,4 @@ def fingerprint(model: Model) -> str:
     differences += tuple(("plant", (p.mechanism.lagrangian, *p.mechanism.forces)) for p in model.plants)
     operands = (p.mechanism.regressor.operands for p in model.plants if p.mechanism.regressor)
     differences += tuple(("regressor", tuple(each.values())) for each in operands)
-    return digest((model.name, model.dt, model.uneven, declarations, equations, differences, laws))[:16]
+    return digest((model.name, model.dt, model.uneven, model.hold, declarations, equations, differences, laws))[:16]

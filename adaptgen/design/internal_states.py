@@ -70,15 +70,16 @@ class InternalGroup:
         time: Expr | None,
         samples: Expr | None,
         refresh: Callable[[], None],
+        lead: Expr = ZERO,
     ) -> list[Expr]:
-        """Each member's value one step later. An uneven step is cut up as if it were that many `samples`."""
+        """Each member's value a step after `time + lead`. An uneven step is cut up as for that many `samples`."""
         builder = lowering.builder
         if self.drift:
             drifts = [
                 builder.stored("drift", lowering.lower("drift", map_cells(self.drift.get, each.symbols)))
                 for each in self.members
             ]
-            corrected = replace(self, drift={}).advance(lowering, fields, dt, step, time, samples, refresh)
+            corrected = replace(self, drift={}).advance(lowering, fields, dt, step, time, samples, refresh, lead)
             return [value + step * drift for value, drift in zip(corrected, drifts, strict=True)]
         own, shapes = [fields[member] for member in self.members], [member.shape for member in self.members]
         name = own[0].variable.name if len(own) == 1 else "internal"
@@ -96,7 +97,7 @@ class InternalGroup:
             return [state + part for state, part in zip(own, changes, strict=True)]
 
         after = builder.let(f"{name}_after", builder.joined(f"{name}_stacked", own))
-        clock = builder.let("substep_time", time or ZERO)
+        clock = builder.let("substep_start", lead)
         parts = (samples or ONE) * self.substeps
         length = (
             step
@@ -107,14 +108,14 @@ class InternalGroup:
         )
 
         def slope(point: View, elapsed: Expr, target: View) -> None:
-            lowering.bind(cells_of(TIME), builder.let("stage_time", clock + elapsed))
+            lowering.move_time("stage_time", time or ZERO, clock + elapsed)
             lowering.bind(cells_of(list(self.rates)), point)
             refresh()
             builder.assign(target, lowering.lower(f"{name}_rate", cells_of(list(self.rates.values()))))
 
         count = Apply("index", parts) if samples else self.substeps
         with builder.repeat("substep", count) if parts != ONE else nullcontext():
-            with lowering.at(cells_of(TIME), clock), lowering.keeping(each.symbols for each in self.functions):
+            with lowering.keeping([cells_of(TIME), *(each.symbols for each in self.functions)]):
                 builder.assign(after, runge_kutta(builder, name, after, length, slope)[0])
             if parts != ONE:
                 builder.assign(clock, length, accumulate=True)

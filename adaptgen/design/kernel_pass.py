@@ -14,6 +14,7 @@ from adaptgen.program.nodes import (
     Counter,
     Expr,
     Kind,
+    Life,
     Number,
     Reduce,
     View,
@@ -40,7 +41,8 @@ class KernelPass(Approximator):
         self.reach = self.sum.reach
         if kernel.merges:
             note = "1 / squared distance to the nearest centre, when that was last measured"
-            self.crowding = work.state(f"{self.name}_crowding", (axis,), note)
+            self.crowding = work.state(f"{self.name}_crowding", (axis,), note, life=Life.LEARNED, least=0)
+            work.arrays[estimate].append(self.crowding.variable)
 
     def evaluate(self, point: View) -> Expr:
         return self.sum.value(point)

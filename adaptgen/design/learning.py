@@ -16,8 +16,8 @@ from adaptgen.design.updates import Update
 from adaptgen.design.workspace import Outcome, Workspace
 from adaptgen.laws.online_gradient import OnlineGradient
 from adaptgen.model.declarations import Declaration, Spread
-from adaptgen.program.nodes import ONE, ZERO, Apply, Expr, Kind, View, every, select
-from adaptgen.program.statements import Assign, If
+from adaptgen.program.nodes import ONE, ZERO, Apply, Expr, Kind, Life, Scope, View, every, select
+from adaptgen.program.statements import Assign, Declare, If, Statement, variables_written
 
 
 class Learning:
@@ -72,30 +72,15 @@ class Learning:
         constraint = update.adaptation.law.constraint
         valid = constraint.set.not_empty(update.adaptation.group) if constraint else sp.true
         data = DataWriter(work, self.model, update).write(valid)
-        condition = data.gate
         if valid != sp.true:
             with builder.reaction(), builder.when(~self.lowering.lower("gate", cells_of(valid))):
                 builder.assign(work.stalled, ONE)
         with builder.nested() as body:
             outcome = self._step(update, data)
-        if condition and update.adaptation.group.banks and constraint:
+        if update.adaptation.group.banks and constraint:
             outcome.add((update.adaptation, "open"), builder.variable("open", (), kind=Kind.INDEX))
             body.append(Assign(outcome.values[update.adaptation, "open"], ONE))
-        values = outcome.values
-        if condition:
-            values = {
-                key: builder.like(f"{value.variable.name}_gated", value, outcome.idle[key])
-                for key, value in values.items()
-            }
-            builder.emit(
-                If(
-                    condition,
-                    [*body, *(Assign(values[key], value) for key, value in outcome.values.items())],
-                    gate=True,
-                )
-            )
-        else:
-            builder.extend(body)
+        values = self._behind_gate(data.gate, body, outcome)
         self.results |= values
         work.pending |= {key: value for key, value in values.items() if isinstance(key, View)}
         for each in update.adaptation.estimates:
@@ -103,6 +88,23 @@ class Learning:
                 self.latest[each] = after
         for gauge, state in self._spreads(update).items():
             self.lowering.bind(gauge.symbols, work.pending[state])
+
+    def _behind_gate(self, gate: Expr, body: list[Statement], outcome: Outcome) -> dict[Hashable, View]:
+        """Writes the law for an open gate and what stands in for it otherwise, and gives what holds the results."""
+        builder, values = self.builder, dict(outcome.values)
+        own = set(variables_written(body)) - self.work.symbols.keys()
+        for key, value in outcome.values.items():
+            if value.index or value.variable not in own or value.variable.scope is not Scope.LOCAL:
+                with builder.nested() as copy:
+                    values[key] = builder.like(f"{value.variable.name}_gated", value, value)
+                body += copy
+            own.discard(value.variable)
+            builder.emit(Declare(values[key].variable, ahead=True))
+        builder.emit(If(gate, body, gate=True))
+        with builder.reaction(), builder.when(~gate):
+            for key, value in values.items():
+                builder.assign(value, outcome.idle[key])
+        return values
 
     def _spreads(self, update: Update) -> dict[Spread, View]:
         gauges = self.model.gauges_of(update.adaptation)
@@ -136,7 +138,10 @@ class Learning:
         if not isinstance(geometry, OnlineGradient):
             return self._descend(update, data)
         work, builder, name = self.work, self.builder, self.work.identifiers[update.adaptation.estimates[0].name]
-        before, index = work.state(f"{name}_steps", (), "samples learned from"), cells_of(sp.Dummy("k", positive=True))
+        before, index = (
+            work.state(f"{name}_steps", (), "samples learned from", life=Life.LEARNED, least=0),
+            cells_of(sp.Dummy("k", positive=True)),
+        )
         with builder.reaction():
             count = builder.let("steps", before + ONE)
             self.lowering.bind(index, count)
@@ -195,7 +200,7 @@ class Learning:
             if each.features or (update.chart.is_constant and not leak and not law.constraint):
                 outcome.add((each, "rate"), rate)
             if not each.features:
-                ElementMover(element, leak).store(self.work.dt * rate, outcome)
+                ElementMover(element, leak).store(self.work.dt * velocity, outcome)
             elif leak:
                 outcome.add((each, "leak"), leak)
         return outcome

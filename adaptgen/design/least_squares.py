@@ -22,6 +22,7 @@ from adaptgen.program.nodes import (
     Apply,
     Counter,
     Expr,
+    Life,
     Number,
     Shape,
     Span,
@@ -48,7 +49,7 @@ class LeastSquaresWriter(ProximalWriter):
         # Proofs can follow plain rows only where they are formed here.
         self.sources = [data.rows[each] if each.is_given else plain_rows(work, each) for each in update.measurements]
         sums = {"squares": "the sum of the squared residuals", "count": "the rows in that sum"} if spreads else {}
-        self.sums = [self._kept(name, (), note) for name, note in sums.items()]
+        self.sums = [self._kept(name, (), note, least=0) for name, note in sums.items()]
         self.pace = self.lowering.lower("pace", cells_of(update.pace))
         self.forgetting = self.lowering.lower("forgetting", cells_of(self.geometry.forgetting))
 
@@ -84,7 +85,7 @@ class LeastSquaresWriter(ProximalWriter):
         size, start = self.size, cells_of([self.adaptation.group.start[s] for s in self.symbols]).astype(float)
         information = Information(
             self.builder,
-            self._kept("pivots", (size,), "D, where the information is U' D U", prior),
+            self._kept("pivots", (size,), "D, where the information is U' D U", prior, least=0),
             self._kept("upper", (size, size), "U", np.eye(size)),
             self._kept("targets", (size,), "U times the best fit", start),
         )
@@ -101,8 +102,10 @@ class LeastSquaresWriter(ProximalWriter):
             builder.assign(information.targets, self.before)
         return information
 
-    def _kept(self, name: str, shape: Shape, note: str, first: NDArray[np.float64] | None = None) -> View:
-        return self.work.kept(f"{self.name}_{name}", shape, note, first, self.outcome)
+    def _kept(
+        self, name: str, shape: Shape, note: str, first: NDArray[np.float64] | None = None, least: float = -np.inf
+    ) -> View:
+        return self.work.kept(f"{self.name}_{name}", shape, note, first, self.outcome, Life.LEARNED, least)
 
     def _balance(self, point: View) -> Expr:
         """What the rotations solve, for proofs: information·step + dt·drive + Σ weight·regressorᵀ·residual = 0."""
@@ -126,7 +129,7 @@ class LeastSquaresWriter(ProximalWriter):
             "Against wind-up, one estimate in turn is checked. If its variance has grown past the limit, just "
             "enough information is added to bring it back. That is centred on the best fit, which does not move.",
         )
-        turn = self._kept("turn", (), "which estimate is checked next")
+        turn = self.work.kept(f"{self.name}_turn", (), "which estimate is checked next", outcome=self.outcome)
         at = Counter(builder.whole("checked", Apply("index", turn)).variable)
         builder.assign(turn, select(turn < size - 1, turn + ONE, ZERO))
         # Until there is a row for each estimate, a variance grows even under full excitation.

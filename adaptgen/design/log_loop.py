@@ -2,13 +2,15 @@
 
 from dataclasses import dataclass, replace
 
+import numpy as np
+
 from adaptgen.algebra.exact import symbols_in
 from adaptgen.design.controller import Controller
 from adaptgen.design.design import Design
 from adaptgen.model.declarations import Declaration, Role
 from adaptgen.program.builder import Builder, size_of
 from adaptgen.program.names import Namespace
-from adaptgen.program.nodes import ZERO, Kind, Scope, is_accepted, select
+from adaptgen.program.nodes import ZERO, Expr, Kind, Scope, is_accepted, select
 from adaptgen.program.statements import CallStep, Program
 
 _RECORD_NUMBERS = 2**17  # so that a chunk stays in the cache while it is summed up
@@ -65,7 +67,7 @@ def log_loop(design: Design, logged: list[Declaration]) -> LogLoop:
         given = {each: column[k] for each, column in zip(logged, samples, strict=True)}
         for each, field in (step.fields | step.logged).items():
             if field.variable.scope is Scope.INPUT:
-                builder.assign(field, given.get(each, ZERO))
+                builder.assign(field, given.get(each) or _idle(builder, each))
         elapsed = builder.let("since", waiting[0] + intervals[k])
         builder.assign(step.clock.interval, elapsed)
         status = builder.variable("outcome", ())
@@ -73,3 +75,10 @@ def log_loop(design: Design, logged: list[Declaration]) -> LogLoop:
         builder.assign(waiting[0], select(is_accepted(status), ZERO, elapsed))
         builder.pack(record[k], [*sources, status])
     return LogLoop(builder.program(step.program.name, step.program.fields), rows, width, shown)
+
+
+def _idle(builder: Builder, each: Declaration) -> Expr:
+    """For an input that nothing reads, a value that the step accepts."""
+    if not each.valid:
+        return ZERO
+    return builder.table("idle", np.clip(0, *np.array(list(each.valid.values()), float).T).reshape(each.shape))

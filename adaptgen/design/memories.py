@@ -1,6 +1,7 @@
 """A regression's memory in the step. Whatever it holds comes out as one factor, with a row for each estimate."""
 
 import math
+from functools import partial
 
 import numpy as np
 
@@ -13,7 +14,7 @@ from adaptgen.laws.slots import Group
 from adaptgen.numerics.history_stack import offer
 from adaptgen.numerics.information import Information, factor_gramian
 from adaptgen.program.builder import section, size_of
-from adaptgen.program.nodes import ONE, ZERO, Apply, Counter, Expr, Transpose, all_of, select, sqrt
+from adaptgen.program.nodes import ONE, ZERO, Apply, Counter, Expr, Life, Transpose, all_of, select, sqrt
 
 
 def remember(work: Workspace, group: Group, data: Measurement, rows: Rows) -> Rows:
@@ -30,10 +31,10 @@ def remember(work: Workspace, group: Group, data: Measurement, rows: Rows) -> Ro
     return Rows(information.rows(), information.pivots)
 
 
-def fading(work: Workspace, name: str, sources: list[Rows], rate: Expr) -> Information:
+def fading(work: Workspace, name: str, sources: list[Rows], rate: Expr, life: Life = Life.LEARNED) -> Information:
     """The integral of exp(−rate·age) times the rows' weighted squares."""
     builder = work.builder
-    information = _kept_factor(work, name, sources[0])
+    information = _kept_factor(work, name, sources[0], life)
     faded = builder.let("faded", Apply("exp", -(rate * work.dt)) * information.pivots)
     builder.assign(information.pivots, select(faded > builder.tiny, faded, ZERO))
     for rows in sources:
@@ -42,13 +43,13 @@ def fading(work: Workspace, name: str, sources: list[Rows], rate: Expr) -> Infor
     return information
 
 
-def _kept_factor(work: Workspace, name: str, rows: Rows) -> Information:
+def _kept_factor(work: Workspace, name: str, rows: Rows, life: Life = Life.LEARNED) -> Information:
     size = size_of(rows.values.shape[1:]) - 1
     return Information(
         work.builder,
-        work.kept(f"{name}_pivots", (size,), "D, where the Gramian is U' D U"),
-        work.kept(f"{name}_upper", (size, size), "U", np.eye(size)),
-        work.kept(f"{name}_targets", (size,), "U times the best fit"),
+        work.kept(f"{name}_pivots", (size,), "D, where the Gramian is U' D U", life=life, least=0),
+        work.kept(f"{name}_upper", (size, size), "U", np.eye(size), life=life),
+        work.kept(f"{name}_targets", (size,), "U times the best fit", life=life),
     )
 
 
@@ -84,9 +85,10 @@ def _window(work: Workspace, name: str, rows: Rows, samples: int) -> Rows:
 
 def _stack(work: Workspace, name: str, rows: Rows, size: int) -> Information:
     builder, (count, width) = work.builder, (size_of((length,)) for length in rows.values.shape)
-    points = work.kept(f"{name}_points", (size * count, width), "the stack: each row is [regressor, target], weighted")
-    gramian = work.kept(f"{name}_gramian", (width - 1, width - 1), "of the stack's regressors")
-    level = work.kept(f"{name}_level", (1,), "the square of their least singular value, or a little more")
+    kept = partial(work.kept, life=Life.LEARNED)
+    points = kept(f"{name}_points", (size * count, width), "the stack: each row is [regressor, target], weighted")
+    gramian = kept(f"{name}_gramian", (width - 1, width - 1), "of the stack's regressors")
+    level = kept(f"{name}_level", (1,), "the square of their least singular value, or a little more")
     information = _kept_factor(work, name, rows)
     for row, weight in rows.each(builder):
         with builder.when(all_of(weight > 0, *filter(None, [rows.fresh]))):

@@ -28,7 +28,7 @@ from adaptgen.numerics.newton import Trial, newton
 from adaptgen.numerics.quadratic import Quadratic, inverse_root
 from adaptgen.numerics.region import Region
 from adaptgen.program.builder import unpack
-from adaptgen.program.nodes import ONE, ZERO, Apply, Expr, Status, View, all_of, largest, select, total
+from adaptgen.program.nodes import ONE, ZERO, Apply, Expr, Life, Status, View, all_of, largest, select, total
 
 _HALVINGS = 40
 
@@ -56,7 +56,9 @@ class ProximalWriter:
             self.velocity = work.bound_state(f"{self.name}_velocity", update.momentum.velocity, "per second")
         if update.multipliers:
             note = "one for each inequality"
-            self.multipliers = work.bound_state(f"{self.name}_multipliers", update.multipliers.symbols, note)
+            self.multipliers = work.bound_state(
+                f"{self.name}_multipliers", update.multipliers.symbols, note, life=Life.LEARNED, least=0
+            )
 
     def write(self) -> Outcome:
         builder, work = self.builder, self.work

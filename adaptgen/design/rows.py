@@ -13,7 +13,7 @@ from adaptgen.model.declarations import Role
 from adaptgen.model.model import Model
 from adaptgen.numerics.differences import central_derivatives, low_pass
 from adaptgen.program.builder import Builder, size_of
-from adaptgen.program.nodes import ONE, ZERO, Apply, Expr, Number, Span, Status, View, maximum, minimum, select
+from adaptgen.program.nodes import ONE, ZERO, Apply, Expr, Life, Number, Span, Status, View, maximum, minimum, select
 
 _SETTLING = 5  # time constants for each pole
 _GAP = 4.5  # usual intervals, and a time constant too, past which differences do not reach across an interval
@@ -89,12 +89,11 @@ class RowFilter:
             f"  signals = {', '.join(map(work.show, signals))}",
         )
         now = lowering.let("signals", signals)
-        past = work.state(f"{data.name}_past", (2 * middle, len(signals)), "the latest samples, newest first")
+        past = work.signal(f"{data.name}_past", (2 * middle, len(signals)), "the latest samples, newest first")
         samples = [now, *(past[j] for j in range(2 * middle))]
         self._shift(past, samples)
-        intervals = builder.let("intervals", work.elapsed, (2 * middle,))
-        earlier = work.state(f"{data.name}_intervals", (2 * middle - 1,), "the seconds between those")
-        builder.assign(intervals[Span(1, 2 * middle)], earlier)
+        earlier = work.signal(f"{data.name}_intervals", (2 * middle - 1,), "the seconds between those")
+        intervals = builder.joined("intervals", [work.elapsed, earlier])
         work.pending[earlier] = builder.let("intervals_next", intervals[Span(0, 2 * middle - 1)])
         longest = maximum(work.usual * _GAP, ONE / self.bandwidth) if self.bandwidth else work.usual * _GAP
         self.unbroken = builder.whole("unbroken", work.elapsed <= longest)
@@ -102,14 +101,16 @@ class RowFilter:
         full = builder.whole("has_samples", run > 2 * middle)
         width = builder.let("width", work.dt)
         with builder.when(full):
-            centre = builder.let("centre", samples[middle])
+            sampled = len(signals) - len(controls)
+            parts: list[Expr] = [samples[middle][Span(0, sampled)]]
             after, before = intervals[middle - 1], intervals[middle]
             builder.assign(width, (after + before) * 0.5)
             if controls:
                 builder.comment("A control is held between samples, so it is the mean of its values on either side.")
-                held = Span(len(signals) - len(controls), len(signals))
+                held = Span(sampled, len(signals))
                 mean = (after * samples[middle - 1][held] + before * samples[middle][held]) / (after + before)
-                builder.assign(centre[held], mean)
+                parts.append(mean)
+            centre = builder.joined("centre", parts)
             measured = [sample[Span(0, len(sources))] for sample in samples]
             for order, value in enumerate(central_derivatives(lowering, measured, intervals, data.order), 1):
                 named = {rate.source: symbol for symbol, rate in data.rates.items() if rate.order == order}
@@ -127,12 +128,12 @@ class RowFilter:
         work, builder, name = self.work, self.builder, self.data.name
         poles = max(2, self.data.order)
         builder.comment(f"One critically damped filter of order {poles} on every term.")
-        states = [work.state(f"{name}_filter{j + 1}", values.shape, "a pole of the filter") for j in range(poles)]
+        states = [work.signal(f"{name}_filter{j + 1}", values.shape, "a pole of the filter") for j in range(poles)]
         radians = builder.let("radians", bandwidth * width)
         values, after = low_pass(builder, values, states, radians)
         work.pending |= zip(states, after, strict=True)
         builder.comment("Nothing is learned until the filter has settled.")
-        age = work.state(f"{name}_settling", (), "time constants for which the filter has had data")
+        age = work.signal(f"{name}_settling", (), "time constants for which the filter has had data")
         before = select(self.unbroken, age, ZERO) if self.unbroken else age
         # Past two radians a sample, a bilinear pole rings, and dies away more slowly again.
         passed = minimum(radians, Number(4) / radians)
@@ -144,7 +145,7 @@ class RowFilter:
         work, builder, name = self.work, self.builder, self.data.name
         builder.comment(f"The integral form: the mean of every term over {work.show(window)} s.")
         integral, span, mean = (
-            work.kept(f"{name}_{suffix}", shape, note)
+            work.kept(f"{name}_{suffix}", shape, note, life=Life.SIGNAL)
             for suffix, shape, note in (
                 ("integral", values.shape, "of the rows, over this window so far"),
                 ("span", (), "the seconds of this window so far"),

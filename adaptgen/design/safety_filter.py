@@ -82,7 +82,7 @@ def _program(
     builder.assign(bounds[Span(rows, rows + size)], upper - demand)
     builder.assign(bounds[Span(rows + size, count)], demand - lower)
     tolerance = builder.let("tolerance", builder.epsilon * 4 * abs(bounds))
-    warm = WarmStart(work.state("safety_active", (count,), "1 for each row or limit that last held the control back"))
+    warm = WarmStart(work.signal("safety_active", (count,), "1 for each row or limit that last held the control back"))
     change = builder.let("change", ZERO, (size,))
     softness = np.zeros(template.shape)
     softness[np.arange(rows), size + np.array(owners)] = -1

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Hashable, Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import sympy as sp
@@ -15,13 +15,16 @@ from adaptgen.design.bank_pass import BankPass
 from adaptgen.design.clock import Clock
 from adaptgen.design.controller import Controller
 from adaptgen.design.energy import Energy
+from adaptgen.design.faults import Faults
 from adaptgen.design.flows import refresher, write_forecast
 from adaptgen.design.hazards import hazards
 from adaptgen.design.internal_states import InternalGroup
 from adaptgen.design.kernel_pass import KernelPass
 from adaptgen.design.learning import Learning
+from adaptgen.design.life_cycle import write_life_cycle
 from adaptgen.design.network_pass import NetworkPass
 from adaptgen.design.regressor import RegressorDefinition, RegressorWriter
+from adaptgen.design.snapshot import snapshot_of
 from adaptgen.design.workspace import Workspace
 from adaptgen.features.kernel import Kernel
 from adaptgen.features.network import Network
@@ -33,6 +36,7 @@ from adaptgen.program.nodes import (
     Apply,
     Expr,
     Kind,
+    Life,
     Number,
     Scope,
     Status,
@@ -47,6 +51,7 @@ _APPROXIMATORS: dict[type, Callable[[Workspace, Controller, Declaration], Approx
     Kernel: KernelPass,
     Network: NetworkPass,
 }
+_LIVES = {Scope.ESTIMATE: Life.LEARNED, Scope.INTERNAL: Life.SIGNAL}
 _SCOPES = {
     Role.STATE: Scope.INPUT,
     Role.INPUT: Scope.INPUT,
@@ -102,6 +107,7 @@ class _StepWriter:
             each: self.builder.variable(f"{each.name}_logged", each.shape, Scope.INPUT) for each in logged or ()
         }
         self.actuators = Actuators(self.work, controller, self.results)
+        self.faults = Faults(self.work, self.model, self.actuators)
         self.work.records = None if logged is None else {}
         self._regressors: list[RegressorWriter] = []
         self._held: dict[View, Cells] = {}
@@ -133,11 +139,16 @@ class _StepWriter:
             for field, value in self.pending.items():
                 builder.assign(field, value)
             builder.assign(self.clock.tick, ONE, accumulate=True)
+            builder.assign(self.faults.in_a_row, ZERO)
+            self.actuators.count_limited()
             for flag, status in flags.items():
                 if flag.variable in variables_written(laws):
                     with builder.when(flag):
+                        count = work.counter(status.name.lower(), f"samples with the status {status.name}")
+                        builder.assign(count, ONE, accumulate=True)
                         builder.emit(Return(status))
             builder.emit(Return(Status.OK))
+        self.faults.write_rejection()
         for function in self.functions.values():
             function.write_methods()
         for forecast in self.model.forecasts.values():
@@ -147,8 +158,11 @@ class _StepWriter:
         if self.clock.time:
             symbols[self.clock.time.variable] = cells_of(TIME)
         views = [*(view for _, view in members), *self.logged.values(), *filter(None, [self.clock.interval])]
-        fields = [*(view.variable for view in views), *work.learning, self.clock.tick.variable]
-        program = builder.program(module_name(self.model.name), fields)
+        own = [*work.counters.values(), self.clock.tick, work.frozen]
+        fields = [*(view.variable for view in views), *work.learning, *(view.variable for view in own)]
+        write_life_cycle(work, self.controller, fields, self.actuators, self.faults, self.clock)
+        snapshot = snapshot_of(work, self.controller, fields)
+        program = replace(builder.program(module_name(self.model.name), fields), snapshot=snapshot)
         return Step(
             program, self.fields, self.results, symbols, self.clock, self.logged, work.records or {}, work.pushes
         )
@@ -163,7 +177,9 @@ class _StepWriter:
     def _field(self, each: Declaration) -> View:
         name, scope = self.identifiers[each.name], _SCOPES[each.role]
         first = None if scope is Scope.INPUT or each.value is None else each.value.astype(float)
-        field = Variable(name, each.shape, scope, note=self._note(each), value=first).view
+        field = Variable(
+            name, each.shape, scope, note=self._note(each), value=first, life=_LIVES.get(scope, Life.LASTING)
+        ).view
         self.lowering.bind(each.symbols, field)
         return field
 
@@ -171,7 +187,8 @@ class _StepWriter:
         kind = type(gauge).__name__.lower()
         first = np.full(gauge.symbols.shape, _UNKNOWN_SPREAD) if isinstance(gauge, Spread) else None
         name = f"{self.identifiers[gauge.estimate.name]}_{kind}"
-        return self.work.bound_state(name, gauge.symbols, f"the estimate's {kind}, at the last sample", first)
+        life = Life.LEARNED if isinstance(gauge, Spread) else Life.SIGNAL
+        return self.work.bound_state(name, gauge.symbols, f"the estimate's {kind}, at the last sample", first, life, 0)
 
     def _result(self, each: Declaration, scope: Scope) -> View:
         first = first_control(each, self.model.values(Role.TUNABLE)) if scope is Scope.OUTPUT else None
@@ -192,18 +209,18 @@ class _StepWriter:
     def _check_sample(self) -> None:
         builder, updates = self.builder, self.controller.updates
         if not self.model.uneven and any(u.lag or any(data.order for data in u.measurements) for u in updates):
-            self.clock.count_missed()
-        inputs = [field for field in self.fields.values() if field.variable.scope is Scope.INPUT]
-        if inputs:
-            builder.comment("A sample that is not finite changes nothing, and the last outputs are held.")
-            builder.require([Apply("isfinite", field) for field in inputs], Status.BAD_INPUT)
+            self.clock.count_missed(self.faults.in_a_row)
+        if tests := self.faults.sample_tests():
+            builder.comment("Nothing is learned or computed from a sample that is not valid.")
+            builder.require(tests, Status.BAD_INPUT)
         self.clock.read_interval()
 
     def _read_sample(self) -> None:
         builder = self.builder
         needed = self.controller.needed_symbols()
         if TIME in needed:
-            self.clock.read_time()
+            defined = [cell for each in self.controller.definitions for cell in each.values.flat]
+            self.clock.read_time([*defined, *self.controller.computed()], set(self.model.symbols(Role.TUNABLE)))
         if self.model.uneven:
             self._catch_up(self.work.elapsed)
         for definition in self.controller.definitions:
@@ -263,11 +280,14 @@ class _StepWriter:
         for each in self.model.declared(Role.OUTPUT):
             self._set_result(each, lowered(each, "Output."))
 
-    def _advance(self, group: InternalGroup, step: View, time: Expr | None, samples: Expr | None = None) -> None:
+    def _advance(self, group: InternalGroup, step: View, lead: Expr = ZERO, samples: Expr | None = None) -> None:
         equations = self.work.equations("d({})/dt", cells_of([*group.rates]), cells_of([*group.equations.values()]))
         self.builder.comment(f"Internal state, {group.method}.", *equations)
-        time, refresh = time if TIME in group.reads() else None, refresher(self.work, self.functions, group.functions)
-        advanced = group.advance(self.lowering, self._starts, self.model.dt, step, time, samples, refresh)
+        time, refresh = (
+            self.clock.time if TIME in group.reads() else None,
+            refresher(self.work, self.functions, group.functions),
+        )
+        advanced = group.advance(self.lowering, self._starts, self.model.dt, step, time, samples, refresh, lead)
         for member, value in zip(group.members, advanced, strict=True):
             self.pending[self.fields[member]] = self.builder.let(f"{self.identifiers[member.name]}_next", value)
 
@@ -281,10 +301,10 @@ class _StepWriter:
             with ExitStack() as stack:
                 if signals:
                     name, note = self.identifiers[group.members[0].name], ", ".join(map(self.work.show, signals[:8]))
-                    held = self.work.state(f"{name}_held", (len(signals),), f"at the last sample: {note}")
+                    held = self.work.signal(f"{name}_held", (len(signals),), f"at the last sample: {note}")
                     self._held[held] = cells_of(signals)
                     stack.enter_context(self.lowering.at(self._held[held], held))
-                self._advance(group, span, self.clock.time and self.clock.time - span, samples)
+                self._advance(group, span, -span, samples)
             for member in group.members:
                 self.lowering.bind(member.symbols, self.pending[self.fields[member]])
 
@@ -308,7 +328,7 @@ class _StepWriter:
         for held, signals in self._held.items():
             self.pending[held] = self.lowering.let(held.variable.name, signals)
         for group in [] if self.model.uneven else self.controller.internals:
-            self._advance(group, self.work.dt, self.clock.time)
+            self._advance(group, self.work.dt)
         for each in self.model.declared(Role.INTERNAL):
             if each.symbols.flat[0] in self.controller.differences:
                 cells = map_cells(self.controller.differences.get, each.symbols)

@@ -1,5 +1,6 @@
 """What the writers of a step's parts share: the program so far, its fields, and what is waiting to be stored."""
 
+from collections import defaultdict
 from collections.abc import Hashable
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field, replace
@@ -10,7 +11,7 @@ import sympy as sp
 from numpy.typing import NDArray
 
 from adaptgen.algebra.exact import Cells, cells_of, map_cells
-from adaptgen.algebra.symbols import DT
+from adaptgen.algebra.symbols import DT, Auxiliary
 from adaptgen.algebra.text import equation_lines, text
 from adaptgen.model.declarations import Declaration, Gauge
 from adaptgen.program.builder import Builder
@@ -22,6 +23,7 @@ from adaptgen.program.nodes import (
     Apply,
     Expr,
     Kind,
+    Life,
     Number,
     Scope,
     Shape,
@@ -79,7 +81,19 @@ class Workspace:
         self.infeasible = self.builder.variable("infeasible", (), kind=Kind.INDEX)
         self.pushes: dict[Declaration, Variable] = {}
         """For each function whose weights the verifier does not follow, the push that it learns from."""
+        self.frozen = Variable("frozen", (), Scope.INSTANCE, Kind.INDEX, "1 while nothing is learned").view
+        flag = Auxiliary("frozen", real=True)
+        self.is_learning = sp.Eq(flag, 0)
+        self.lowering.bind(cells_of(flag), self.frozen)
+        self.symbols[self.frozen.variable] = cells_of(sp.S.Zero)  # the claims are about a step that learns
+        self.arrays: dict[Declaration, list[Variable]] = defaultdict(list)
+        """All that a learned function consists of."""
+        self.counters: dict[str, View] = {}
         self._members = Namespace()
+
+    def counter(self, name: str, note: str, kind: Kind = Kind.TICKS) -> View:
+        """A member of the telemetry."""
+        return self.counters.setdefault(name, Variable(name, (), Scope.TELEMETRY, kind, note).view)
 
     @cached_property
     def largest_increment(self) -> View:
@@ -94,13 +108,34 @@ class Workspace:
         return [f"  {line}" for line in equation_lines(left, symbols, values, self.identifiers)]
 
     def state(
-        self, name: str, shape: Shape, note: str, first: NDArray[np.float64] | None = None, kind: Kind = Kind.REAL
+        self,
+        name: str,
+        shape: Shape,
+        note: str,
+        first: NDArray[np.float64] | None = None,
+        kind: Kind = Kind.REAL,
+        life: Life = Life.SCRATCH,
+        least: float = -np.inf,
     ) -> View:
-        self.learning.append(Variable(self._members.fresh(name), shape, Scope.LEARNING, kind, note, first))
+        self.learning.append(
+            Variable(self._members.fresh(name), shape, Scope.LEARNING, kind, note, first, life=life, least=least)
+        )
         return self.learning[-1].view
 
-    def bound_state(self, name: str, symbols: Cells, note: str, first: NDArray[np.float64] | None = None) -> View:
-        view = self.state(name, symbols.shape, note, first)
+    def signal(self, name: str, shape: Shape, note: str) -> View:
+        """A state that follows the samples, whatever has been learned."""
+        return self.state(name, shape, note, life=Life.SIGNAL)
+
+    def bound_state(
+        self,
+        name: str,
+        symbols: Cells,
+        note: str,
+        first: NDArray[np.float64] | None = None,
+        life: Life = Life.SCRATCH,
+        least: float = -np.inf,
+    ) -> View:
+        view = self.state(name, symbols.shape, note, first, life=life, least=least)
         self.give(symbols, view)
         return view
 
@@ -116,9 +151,11 @@ class Workspace:
         note: str,
         first: NDArray[np.float64] | None = None,
         outcome: Outcome | None = None,
+        life: Life = Life.SCRATCH,
+        least: float = -np.inf,
     ) -> View:
         """A working copy of a new state, which takes its place at the end of the step."""
-        state = self.state(name, shape, note, first)
+        state = self.state(name, shape, note, first, life=life, least=least)
         local = self.builder.let(name, state)
         if outcome:
             outcome.add(state, local)
@@ -128,7 +165,7 @@ class Workspace:
 
     def run_length(self, name: str, most: int, unbroken: Expr, usable: Expr | None) -> View:
         """Counts usable samples in a row, this one included, up to `most`. A run starts again after a break."""
-        before = self.state(name, (), f"usable samples in a row, up to {most}")
+        before = self.signal(name, (), f"usable samples in a row, up to {most}")
         length = minimum(select(unbroken, before, ZERO) + ONE, Number(most))
         self.pending[before] = self.builder.let(name, select(usable, length, ZERO) if usable else length)
         return self.pending[before]
@@ -140,13 +177,16 @@ class Workspace:
         if not outcome:
             builder.assign(after, before + step)
             return after
-        self.state(f"{name}_lost", after.shape, "what rounding has kept from it so far")
+        life = (
+            Life.LASTING
+            if before.variable.scope is Scope.LEARNING and before.variable.life is Life.LASTING
+            else Life.SCRATCH
+        )
+        self.state(f"{name}_lost", after.shape, "what rounding has kept from it so far", life=life)
         self.learning[-1] = replace(self.learning[-1], single_only=True)
         kept = self.learning[-1].view
-        # Anything larger is left from a value that a constraint or the caller has since replaced.
-        whole = builder.like(
-            f"{name}_step", kept, step + select(abs(kept) <= builder.epsilon * abs(before), kept, ZERO)
-        )
+        # What shows in before + kept is left from a value that a constraint or the caller has since replaced.
+        whole = builder.like(f"{name}_step", kept, step + kept - Apply("add", before, kept, -before))
         builder.assign(after, before + step)
         builder.assign(after, before + whole)
         outcome.add(kept, builder.like(f"{name}_lost", kept, whole - Apply("add", after, -before)))
@@ -175,7 +215,7 @@ class Workspace:
         first = (map_cells(lambda cell: cell.xreplace(start), cells).astype(float) for cells in (slope, symbols))
         notes = ("the potential's gradient: what a mirror law integrates", "the estimates that the dual state gave")
         dual, mapped = (
-            self.state(f"{name}_{suffix}", symbols.shape, note, value)
+            self.state(f"{name}_{suffix}", symbols.shape, note, value, life=Life.LEARNED)
             for suffix, note, value in zip(("dual", "mapped"), notes, first, strict=True)
         )
         local = self.builder.let(f"{name}_dual", dual)

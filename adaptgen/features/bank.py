@@ -58,6 +58,12 @@ class Features(ABC):
     """A way to learn a function. Its `repr` goes into the model's hash, so it must tell any two apart."""
 
     count: int
+
+    @property
+    def identity(self) -> str:
+        """What tells a snapshot of these features' weights from that of any others."""
+        return repr(self)
+
     structure: Structure = PLAIN
 
     def fitted(self, arguments: int, outputs: int) -> Self:

@@ -1,5 +1,6 @@
 """The exact nonparametric input: a kernel at every point that the arguments have passed."""
 
+import re
 from copy import copy
 from typing import Any, Self
 
@@ -55,7 +56,14 @@ class Kernel(Features):
         self.structure.require_smooth(self.kernel)
 
     def __repr__(self) -> str:
-        more = f", {'budget' if self.merges else 'capacity'}={self.count}" * bool(self.count)
+        return self._described(f", {'budget' if self.merges else 'capacity'}={self.count}" * bool(self.count))
+
+    @property
+    def identity(self) -> str:
+        """Centres mean the same however many there is room for. A checksum would depend on sympy's version."""
+        return re.sub(r"; checksum \w+", "", self._described(""))
+
+    def _described(self, more: str) -> str:
         more += f", structure={self.structure}" * (self.structure is not PLAIN)
         more += f", kernel={self.written or self.kernel}" * bool(self.written or not self.kernel.is_gaussian)
         return f"Kernel(length_scale={self.length_scale}{more})"

@@ -6,12 +6,13 @@ from typing import Any
 import numpy as np
 import sympy as sp
 
-from adaptgen.algebra.exact import Cells, cells_of, map_cells, read_cells
+from adaptgen.algebra.exact import Cells, cells_of, map_cells, read_cells, symbols_in
 from adaptgen.algebra.matrices import compact, exact_matrix, lowest_direction
 from adaptgen.algebra.text import text
 from adaptgen.errors import ModelError, caller
 from adaptgen.laws.slots import Chart, Geometry, Group
 
+_MOST_MINORS = 4  # of a larger matrix, only the diagonal is checked as it is retuned
 _REMEDY = "give a positive number, a list of them, or a symmetric positive definite matrix"
 
 
@@ -43,6 +44,11 @@ class Gain(Geometry):
             if not entry.xreplace(tunables).is_number:
                 raise ModelError(f"the gain {text(entry)} is not constant", "use numbers and tunables", self.place)
         self._require_definite(tunables)
+        group.rely_on(
+            *(entry > 0 for entry in (self.entries.diagonal() if self.entries.ndim == 2 else self.entries.flat))
+        )
+        if self.entries.ndim == 2 and size <= _MOST_MINORS and symbols_in(*self.entries.flat):
+            group.rely_on(*(sp.Matrix(self.entries[:k, :k]).det("berkowitz") > 0 for k in range(2, size + 1)))
 
     def chart(self, group: Group) -> Chart:
         return Chart(self.entries if self.entries.ndim else group.spread(self.entries, "the gain"))

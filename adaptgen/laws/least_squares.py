@@ -48,6 +48,7 @@ class LeastSquares(Geometry):
             raise ModelError(
                 f"the forgetting factor is {text(value)}", "give the share that each sample keeps, above 0 and up to 1"
             )
+        group.rely_on(self.forgetting > 0, self.forgetting <= 1)
 
     def chart(self, group: Group) -> Chart:
         """The metric is the information, which the design adds."""

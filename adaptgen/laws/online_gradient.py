@@ -20,6 +20,7 @@ class OnlineGradient(Geometry):
         group.require_positive(self.step, "the step")
         if not 0 <= group.nominal(self.decay, "the decay") <= 1:
             raise ModelError(f"the decay is {float(group.nominal(self.decay, 'it')):g}", "give one from 0 to 1")
+        group.rely_on(self.decay >= 0, self.decay <= 1)
 
     def chart(self, group: Group) -> Chart:
         """The gain is a state of the step, which the design adds."""

@@ -30,6 +30,8 @@ class Group:
     """Those that are the value of a bank. Geometry, leakage and constraints act on its weights."""
     is_one_bank: bool = False
     uneven: bool = False
+    conditions: dict[sp.Basic, None] = field(default_factory=dict, compare=False)
+    """What the slots' checks have asked of tunables, which must stay true as they are retuned."""
 
     @property
     def interval(self) -> sp.Expr:
@@ -48,6 +50,10 @@ class Group:
         if not (number.is_positive or (zero and number == 0)):
             wanted = "a number that is not negative" if zero else "a positive number"
             raise ModelError(f"{what} is {text(number)}", f"give {wanted}")
+        self.rely_on(value >= 0 if zero else value > 0)
+
+    def rely_on(self, *conditions: sp.Basic) -> None:
+        self.conditions.update(dict.fromkeys(each for each in conditions if each != sp.true))
 
     def spread(self, values: Cells, what: str) -> Cells:
         """One value for each element, from one for all or from a list."""

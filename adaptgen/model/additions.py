@@ -62,6 +62,7 @@ class Additions:
         limits.require_at_most(size_of(size), limits.FITTED, what, "use fewer features")
         ideal = model.unknown(self._free(f"{bank.name}_ideal"), size)
         weights = model.estimate(name := self._free(f"{bank.name}_weights"), size, of=ideal)
+        model.declarations[name].basis = bank.function_identity()
         matrix = features.matrix(list(bank.arguments[: bank.seen]), size_of(outputs))
         if bank.factor is not None:
             matrix = sp.Matrix(bank.factor).xreplace(dict(zip(bank.placeholders, bank.arguments, strict=True))) * matrix

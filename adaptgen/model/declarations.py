@@ -7,7 +7,7 @@ from functools import cached_property
 
 import sympy as sp
 
-from adaptgen.algebra.exact import Cells, cells_of
+from adaptgen.algebra.exact import Cells, cells_of, symbols_in
 from adaptgen.algebra.symbols import symbol_array
 from adaptgen.errors import ModelError, Place
 from adaptgen.features.bank import Features
@@ -40,7 +40,13 @@ class Declaration:
     """The initial, true, simulated or tunable value, or an output's expression."""
     measured: bool = True
     ranges: dict[sp.Symbol, tuple[sp.Expr, sp.Expr]] = field(default_factory=dict)
+    valid: dict[sp.Symbol, tuple[sp.Expr, sp.Expr]] = field(default_factory=dict)
+    """Outside these, a sample is rejected and a snapshot of an estimate refused."""
     ideal: Cells | None = None
+    basis: str = ""
+    """For the weights of a bank that is written out, what they multiply."""
+    start: Cells | None = None
+    """Where an internal state starts when the controller takes over."""
     features: Features | None = None
     arguments: Cells | None = None
     """Of an unknown function, or of the bank that learns it."""
@@ -52,6 +58,7 @@ class Declaration:
     """The unknown function's own arguments, if the features are given others."""
     limits: tuple[Cells, Cells] | None = None
     rate_limit: Cells | None = None
+    safe: Cells | None = None
     applied: "Declaration | None" = None
     """For a control, the input that gives what was really applied since the last sample."""
     derivative_of: "Declaration | None" = None
@@ -83,6 +90,12 @@ class Declaration:
         features = self.features
         is_matrix = isinstance(features, Kernel) and features.written is not None and features.written.matrix.ndim > 0
         return self.factor is not None or is_matrix or isinstance(features, Network)
+
+    def function_identity(self) -> str:
+        """What a learned function's weights multiply. Snapshots depend on this text, so it must never change."""
+        assert self.features and self.arguments is not None
+        signals = (" ".join(sorted(symbol.name for symbol in symbols_in(each))) for each in self.arguments)
+        return f"{self.features.identity} of {', '.join(signals)}"
 
     def values(self) -> dict[sp.Symbol, sp.Expr]:
         return {} if self.value is None else dict(zip(self.symbols.flat, self.value.flat, strict=True))

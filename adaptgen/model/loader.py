@@ -8,6 +8,7 @@ import traceback
 from pathlib import Path
 
 import adaptgen_models
+
 from adaptgen.errors import AdaptgenError, ModelError, Place
 from adaptgen.model.model import Model
 

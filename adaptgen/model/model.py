@@ -28,7 +28,7 @@ from adaptgen.laws.constraints import Constraint
 from adaptgen.laws.langevin import Langevin
 from adaptgen.laws.law import read_law
 from adaptgen.laws.slots import Geometry, Group, Objective
-from adaptgen.limits import DELAY, DERIVATIVE_ORDER, LAG
+from adaptgen.limits import DELAY, DERIVATIVE_ORDER, HOLD, LAG
 from adaptgen.model.additions import Additions
 from adaptgen.model.declarations import (
     Adaptation,
@@ -52,8 +52,10 @@ from adaptgen.model.reading import (
     read_name,
     read_numbers,
     read_ranges,
+    read_safe,
     read_shape,
     require_supported,
+    require_within,
 )
 from adaptgen.model.scenarios import check_scenario, read_expectations, read_overrides
 
@@ -66,14 +68,16 @@ class Model:
     A declaration returns a real sympy symbol, or a Matrix of them when it has a size. A size that is left
     out is taken from the value, if that is a list. docs/model-file.md describes every argument.
     With `uneven`, the step is given each interval as its argument `dt`, and `dt` here is the usual one.
+    The controls are held through `hold` rejected samples in a row, or for ever if it is None, and then made safe.
     """
 
     t = TIME
 
-    def __init__(self, name: str, dt: Any, uneven: bool = False) -> None:
+    def __init__(self, name: str, dt: Any, uneven: bool = False, hold: int | None = 100) -> None:
         self.name = read_name(name)
         self.dt = self.declared_dt = read_number(dt, "dt", positive=True)
         self.uneven = bool(uneven)
+        self.hold = None if hold is None else read_count(hold, "hold, which counts samples,", 0, HOLD)
         self.place = caller()
         self.description = ""
         self.declarations: dict[str, Declaration] = {}
@@ -99,18 +103,34 @@ class Model:
         self.input_rates: dict[sp.Symbol, sp.Symbol] = {}
         self.open_rates: dict[sp.Symbol, sp.Symbol] = {}
 
-    def state(self, name: str, size: Size = None, initial: Any = 0, measured: bool = True, range: Any = None) -> Any:
-        """A state of the plant. Measured states are arguments of the step."""
+    def state(
+        self,
+        name: str,
+        size: Size = None,
+        initial: Any = 0,
+        measured: bool = True,
+        range: Any = None,
+        valid: Any = None,
+    ) -> Any:
+        """A state of the plant. Measured states are arguments of the step, which rejects any outside `valid`."""
         state = self._declare(name, Role.STATE, size, read_numbers(initial, f"the initial value of {name}"))
         state.measured, state.ranges = bool(measured), read_ranges(range, state.symbols, name)
+        state.valid = read_ranges(valid, state.symbols, name, "valid range")
         return public(state.symbols)
 
     def control(
-        self, name: str, size: Size = None, limits: Any = None, rate_limit: Any = None, applied: bool = False
+        self,
+        name: str,
+        size: Size = None,
+        limits: Any = None,
+        rate_limit: Any = None,
+        applied: bool = False,
+        safe: Any = None,
     ) -> Any:
         """An output of the step that drives the plant, within `limits` and changing by at most `rate_limit` a second.
 
         With `applied`, the step takes the control that was really applied since the last sample, as name_applied.
+        `safe` is where it goes once the model's `hold` has run out: by default, as near zero as it may.
         """
         control = self._declare(name, Role.CONTROL, size)
         spans = []
@@ -129,17 +149,26 @@ class Model:
                 raise ModelError(f"{what} is {text(nominal)}", "it must be positive")
         for cell in (cell for cells in control.bounds for cell in cells.flat if not cell.is_number):
             self.read(cell, f"the limits of {name}")
+        if safe is not None:
+            control.safe = read_safe(safe, control, self.values(Role.TUNABLE))
         if applied:
             control.applied = self._declare(f"{name}_applied", Role.INPUT, None, like=control.symbols)
         return public(control.symbols)
 
     def input(
-        self, name: str, size: Size = None, simulated: Any = None, derivatives: int = 0, range: Any = None
+        self,
+        name: str,
+        size: Size = None,
+        simulated: Any = None,
+        derivatives: int = 0,
+        range: Any = None,
+        valid: Any = None,
     ) -> Any:
         """A signal given at run time. Its derivatives are further arguments: name_dot, name_ddot, name_d3."""
         value = None if simulated is None else self.read(simulated, f"the simulated value of {name}")
         lower = signal = self._declare(name, Role.INPUT, size, value)
         signal.ranges = read_ranges(range, signal.symbols, name)
+        signal.valid = read_ranges(valid, signal.symbols, name, "valid range")
         for order in builtins.range(read_count(derivatives, "derivatives", 0, DERIVATIVE_ORDER)):
             suffix = ("dot", "ddot")[order] if order < 2 else f"d{order + 1}"
             higher = self._declare(f"{name}_{suffix}", Role.INPUT, None, like=signal.symbols)
@@ -148,12 +177,15 @@ class Model:
             lower = higher
         return public(signal.symbols)
 
-    def tunable(self, name: str, value: Any, positive: bool = False) -> Any:
-        """A known number that can change at run time."""
+    def tunable(self, name: str, value: Any, positive: bool = False, range: Any = None) -> Any:
+        """A known number that can change at run time, within `range`."""
         cells = read_numbers([None] if value is None else value, f"the value of {name}")
         if positive and cells is not None and not all(cell > 0 for cell in cells.flat):
             raise ModelError(f"{name} is declared positive, but its value is {value}", "give a positive value")
-        return public(self._declare(name, Role.TUNABLE, None, cells, sign=_sign(positive, False)).symbols)
+        tunable = self._declare(name, Role.TUNABLE, None, cells, sign=_sign(positive, False))
+        tunable.ranges = read_ranges(range, tunable.symbols, name)
+        require_within(tunable, tunable.ranges, "range")
+        return public(tunable.symbols)
 
     def unknown(
         self,
@@ -193,14 +225,20 @@ class Model:
         initial: Any = 0,
         features: Features | None = None,
         at: Any = None,
+        valid: Any = None,
     ) -> Any:
         """What is learned. `of` is its ideal value; without it, the verifier solves for one.
 
-        Features see the unknown function's arguments, or else `at`, such as a prediction of them.
+        Features see the unknown function's arguments, or else `at`, such as a prediction of them. A snapshot
+        that holds a value outside `valid` is refused.
         """
         ideal = None if of is None else self.read(of, f"the ideal value of {name}")
         value = read_numbers(initial, f"the initial value of {name}")
         estimate = self._declare(name, Role.ESTIMATE, size, value, like=ideal)
+        estimate.valid = read_ranges(valid, estimate.symbols, name, "valid range")
+        require_within(estimate, estimate.valid, "valid range")
+        if estimate.valid and features is not None:
+            raise ModelError(f"{name} is a function, which has no valid range", "bound its weights with ag.Projection")
         if ideal is not None:
             estimate.ideal = fitted(ideal, estimate.shape, f"the ideal value of {name}")
         if features is not None:
@@ -216,10 +254,12 @@ class Model:
                     )
         return public(estimate.symbols)
 
-    def internal(self, name: str, size: Size = None, initial: Any = 0, range: Any = None) -> Any:
-        """A state of the controller: a reference model, a filter or a predictor."""
+    def internal(self, name: str, size: Size = None, initial: Any = 0, range: Any = None, start: Any = None) -> Any:
+        """A state of the controller, such as a reference model. On taking over a plant it is set to `start`."""
         state = self._declare(name, Role.INTERNAL, size, read_numbers(initial, f"the initial value of {name}"))
         state.ranges = read_ranges(range, state.symbols, name)
+        if start is not None:
+            state.start = fitted(self.read(start, f"the start of {name}"), state.shape, f"the start of {name}")
         return public(state.symbols)
 
     def output(self, name: str, expr: Any) -> Any:
@@ -312,7 +352,10 @@ class Model:
             if rates.size > 2 or not (each.is_number and 0 < each * self.dt <= 0.5):
                 remedy = f"give one or two positive numbers, up to 1 / (2 dt) = {float(0.5 / self.dt):g}"
                 raise ModelError(f"the rate of a safety condition is {rate}", remedy)
-        for each in condition if isinstance(condition, list | tuple) else [condition]:
+        listed = condition if isinstance(condition, list | tuple) else [condition]
+        for each in (part for item in listed for part in (item.args if isinstance(item, sp.And) else [item])):
+            if isinstance(each, sp.Eq | sp.Ne | sp.Or | sp.Not):
+                raise ModelError(f"the safety condition is {each}", "give an inequality, or several that must all hold")
             level = each.gts - each.lts if isinstance(each, sp.Ge | sp.Gt | sp.Le | sp.Lt) else each
             for cell in self.read(level, "the safety condition").flat:
                 self.safeties.append(Safety(cell, (rates[0], rates[-1]), caller()))

@@ -13,6 +13,7 @@ from adaptgen import limits
 from adaptgen.algebra.exact import Cells, nodes, read_cells, read_count
 from adaptgen.algebra.text import text
 from adaptgen.errors import ModelError
+from adaptgen.model.declarations import Declaration
 from adaptgen.program.operations import BY_SYMPY_CLASS
 
 _FUNCTIONS = sorted(
@@ -73,22 +74,42 @@ def read_numbers(value: Any, what: str, infinite: bool = False) -> Cells | None:
     return cells
 
 
-def read_ranges(bounds: Any, symbols: Cells, name: str) -> dict[sp.Symbol, tuple[sp.Expr, sp.Expr]]:
+def read_ranges(
+    bounds: Any, symbols: Cells, name: str, kind: str = "range"
+) -> dict[sp.Symbol, tuple[sp.Expr, sp.Expr]]:
     if bounds is None:
         return {}
     remedy = "give (lower, upper), each a number, a list with one for each element, or None"
     if not isinstance(bounds, tuple | list | np.ndarray) or len(bounds) != 2:
-        raise ModelError(f"the range of {name} is not a pair", remedy)
+        raise ModelError(f"the {kind} of {name} is not a pair", remedy)
     ends = []
     for end, unbounded in zip(bounds, (-sp.oo, sp.oo), strict=True):
-        cells = read_numbers(unbounded if end is None else end, f"the range of {name}", infinite=True)
+        cells = read_numbers(_filled(end, unbounded), f"the {kind} of {name}", infinite=True)
         assert cells is not None
-        ends.append(fitted(cells, symbols.shape, f"each end of the range of {name}").flat)
+        ends.append(fitted(cells, symbols.shape, f"each end of the {kind} of {name}").flat)
     ranges = dict(zip(symbols.flat, zip(*ends, strict=True), strict=True))
     for symbol, (lower, upper) in ranges.items():
         if lower > upper or lower == sp.oo or upper == -sp.oo:
-            raise ModelError(f"the range of {symbol}, from {text(lower)} to {text(upper)}, is empty", remedy)
+            raise ModelError(f"the {kind} of {symbol}, from {text(lower)} to {text(upper)}, is empty", remedy)
     return ranges
+
+
+def require_within(each: Declaration, ranges: dict[sp.Symbol, tuple[sp.Expr, sp.Expr]], kind: str) -> None:
+    for symbol, (lower, upper) in ranges.items():
+        if not lower <= (value := each.values()[symbol]) <= upper:
+            raise ModelError(f"{symbol} starts at {text(value)}, outside its {kind}", "correct one of the two")
+
+
+def read_safe(value: Any, control: Declaration, tunables: dict[sp.Symbol, sp.Expr]) -> Cells:
+    what = f"the safe value of {control.name}"
+    cells = fitted(read_cells(value, what), control.shape, what)
+    for cell, *ends in np.broadcast(cells, *(control.limits or (-sp.oo, sp.oo))):
+        safe, lower, upper = (each.xreplace(tunables) for each in (cell, *ends))
+        if not safe.is_number:
+            raise ModelError(f"{what} is {text(cell)}", "use numbers and tunables: no signal can be trusted then")
+        if (lower.is_number and safe < lower) or (upper.is_number and safe > upper):
+            raise ModelError(f"{what}, {text(safe)}, is outside its limits", "correct one of the two")
+    return cells
 
 
 def read_limits(bounds: Any, shape: tuple[int, ...], name: str) -> tuple[Cells, Cells]:
@@ -97,7 +118,7 @@ def read_limits(bounds: Any, shape: tuple[int, ...], name: str) -> tuple[Cells, 
         raise ModelError(f"the limits of {name} are not a pair", remedy)
     lower, upper = (
         fitted(
-            read_cells(far if end is None else end, f"the limits of {name}", infinite=True),
+            read_cells(_filled(end, far), f"the limits of {name}", infinite=True),
             shape,
             f"each limit of {name}",
         )
@@ -133,6 +154,11 @@ def require_supported(cells: Cells, what: str) -> None:
             else:
                 remedy = f"write it in terms of {', '.join(_FUNCTIONS)}"
             raise ModelError(f"{what} uses the unsupported function {node.func.__name__}", remedy)
+
+
+def _filled(end: Any, far: sp.Expr) -> Any:
+    """With `far` for each None."""
+    return [_filled(each, far) for each in end] if isinstance(end, list | tuple) else far if end is None else end
 
 
 def _describe(shape: tuple[int, ...]) -> str:

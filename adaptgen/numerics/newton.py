@@ -60,7 +60,7 @@ def newton(
         start, started = builder.let("start", point), builder.whole("started", ZERO)
         move, shorten = builder.let("move", ZERO, shape), builder.let("shorten", ONE)
         radius, noise = builder.let("radius", Number(_UNLIMITED)), builder.let("noise", ZERO)
-        limited = builder.whole("limited", ZERO)
+        limited = builder.whole("limited", ZERO)  # only a mirror map reads it
         slope_before = builder.let("slope_before", ZERO, shape)
         prices, bends, allowance = (builder.let(n, ZERO, (max(rows, 1),)) for n in ("prices", "bends", "allowance"))
         swing, excess_before = (builder.let(name, ZERO, prices.shape) for name in ("swing", "excess_before"))
@@ -134,7 +134,7 @@ def newton(
                 builder.assign(move, step / trial.slope)
             length = builder.let("length", largest(abs(move)))
             builder.assign(limited, length > radius)
-            with builder.when(limited):
+            with builder.when(length > radius):
                 builder.assign(move, builder.let("share", radius / length) * move)
     defining = (Assign(tried, change), *evaluation, Assign(point, trial.point))
     builder.emit(Solver(body, change, ZERO, defining, trial.residual))

@@ -35,11 +35,11 @@ from adaptgen.program.statements import (
 class Builder:
     def __init__(self, names: Namespace) -> None:
         self.names = names
-        self.before_rejecting: list[Statement] = []
         self._constants: list[Variable] = []
         self._functions: list[Function] = []
         self._helpers: list[Function] = []
         self._methods: list[Function] = []
+        self._actions: list[Function] = []
         self._called: dict[Hashable, Function] = {}
         self._block: list[Statement] = []
         # A helper's locals have a namespace of their own, and must not hide a constant or a function.
@@ -173,10 +173,10 @@ class Builder:
         self.emit(For(counter, count, body, backwards))
 
     def require(self, tests: Sequence[Expr], otherwise: Status) -> None:
-        """Ends the step with a status unless every element of every test is true."""
+        """Ends the step or the action with a status unless every element of every test is true."""
         if tests:
             with self.when(~nodes.all_of(*tests)):
-                self.extend([*self.before_rejecting, Return(otherwise)])
+                self.emit(Return(otherwise))
 
     @contextmanager
     def function(self, name: str, parameters: Sequence[View] = ()) -> Iterator[None]:
@@ -221,6 +221,15 @@ class Builder:
         self._methods.append(Function(name, [each.variable for each in parameters], cleaned, note, result.variable))
         return self._methods[-1]
 
+    def action(self, name: str, note: str, parameters: Sequence[Variable], write: Callable[[], None]) -> Function:
+        """A public function that may change the instance."""
+        with self.nested() as body, self._own_names():
+            self.names.taken |= {each.name for each in parameters}
+            write()
+            cleaned = clean_up(body, self.names)
+        self._actions.append(Function(name, list(parameters), cleaned, note, is_action=True))
+        return self._actions[-1]
+
     def ask(self, name: str, method: Function, *arguments: View) -> View:
         """Calls a method, and gives a new local that holds its value."""
         assert method.result
@@ -229,13 +238,14 @@ class Builder:
         return value
 
     def program(self, name: str, fields: list[Variable]) -> Program:
-        statements = [statement for f in (*self._functions, *self._helpers, *self._methods) for statement in f.body]
+        functions = (*self._functions, *self._helpers, *self._methods, *self._actions)
+        statements = [statement for function in functions for statement in function.body]
         called = {statement.function for statement in walk(statements) if isinstance(statement, Call)}
         read = variables_read(statements)
         constants = [constant for constant in self._constants if constant in read]
         names = frozenset(self.names.taken | self._helper_names)
         helpers = [helper for helper in self._helpers if helper in called]
-        return Program(name, fields, constants, self._functions, names, helpers, self._methods)
+        return Program(name, fields, constants, self._functions, names, helpers, self._methods, self._actions)
 
     def _global(self, wanted: str) -> str:
         while (name := self._file_names.fresh(wanted)) in self._helper_names or (

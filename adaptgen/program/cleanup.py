@@ -1,6 +1,6 @@
 """Passes over a finished function: drop what is never used, and compute once what is used twice."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from dataclasses import replace
 from itertools import zip_longest
 
@@ -26,12 +26,56 @@ from adaptgen.program.statements import (
     with_values,
 )
 
-_NOT_NUMBERS = {"not", "isfinite", "index"}
+_NOT_NUMBERS = {"not", "isfinite", "index", "fixed_turns"}
 _ARITHMETIC = {"add", "mul", "neg", "abs", "square", "real"}
 
 
 def clean_up(body: list[Statement], names: Namespace, result: Variable | None = None) -> list[Statement]:
-    return _share(_live(body, result), names)
+    return _share(_gathered(_live(_within_branches(_live(body, result)), result)), names)
+
+
+def _gathered(block: list[Statement]) -> list[Statement]:
+    return [
+        replace(s, body=_gathered(s.body)) if isinstance(s, Block) else s if bank_of(s) else with_values(s, _gather)
+        for s in block
+    ]
+
+
+def _gather(node: Expr) -> Expr:
+    """20 q − 20 goal as 20 (q − goal), which is less work, and in which nothing cancels after it was rounded."""
+    args = tuple(map(_gather, node.args))
+    if not nodes.is_operation(node, "add"):
+        return node if args == node.args else node.with_args(args)
+    groups: dict[Expr | int, list[tuple[Expr, Expr]]] = defaultdict(list)
+    for position, term in enumerate(args):
+        product = term.args[0] if nodes.is_operation(term, "neg") else term
+        if nodes.is_operation(product, "mul") and isinstance(product.args[0], nodes.Number):
+            rest = nodes.multiply(*product.args[1:])
+            groups[product.args[0]].append((term, rest if product is term else -rest))
+        else:
+            groups[position].append((term, term))
+    terms = []
+    for factor, members in groups.items():
+        if isinstance(factor, int) or len(members) == 1:
+            terms.append(members[0][0])
+            continue
+        # In one order and with one sign, so that a difference that occurs twice is seen to be the same.
+        parts = sorted((part for _, part in members), key=lambda part: sorted(v.name for v in part.reads), reverse=True)
+        is_negative = nodes.is_operation(parts[0], "neg")
+        product = factor * nodes.add(*(-part if is_negative else part for part in parts))
+        terms.append(-product if is_negative else product)
+    return node.with_args(args) if len(terms) == len(args) else nodes.add(*terms)
+
+
+def _within_branches(body: list[Statement]) -> list[Statement]:
+    """What only its own branch reads needs no declaration ahead of it, and no value in the other."""
+    readers = Counter(variable for statement in body for variable in variables_read([statement]))
+    gates = [statement for statement in body if isinstance(statement, If) and statement.gate]
+    inner = {v for s in gates for v in variables_read(s.body) & set(variables_written(s.body)) if readers[v] == 1}
+    unneeded = {s.variable for s in body if isinstance(s, Declare) and s.ahead} & inner
+    kept = [s for s in body if not (isinstance(s, Declare) and s.variable in unneeded)]
+    wanted = {*readers, *variables_written(kept)} - unneeded
+    return [replace(s, body=_without_unread(s.body, wanted)) if isinstance(s, Solver) and unneeded else s for s in kept]
 
 
 def for_precision(program: Program, single: bool) -> Program:
@@ -51,12 +95,14 @@ def for_precision(program: Program, single: bool) -> Program:
         kept = (s for s, following in zip_longest(block, block[1:]) if not is_dropped(s, following))
         return [replace(s, body=chosen(s.body)) if isinstance(s, Block) else s for s in kept]
 
-    functions = [replace(function, body=_live(chosen(function.body))) for function in program.functions]
-    read = variables_read(
-        [statement for function in replace(program, functions=functions).everything for statement in function.body]
+    functions, actions = (
+        [replace(function, body=_live(chosen(function.body))) for function in each]
+        for each in (program.functions, program.actions)
     )
     fields = [field for field in program.fields if single or not field.single_only]
-    return replace(program, fields=fields, constants=[c for c in program.constants if c in read], functions=functions)
+    program = replace(program, fields=fields, functions=functions, actions=actions)
+    read = variables_read([statement for function in program.everything for statement in function.body])
+    return replace(program, constants=[constant for constant in program.constants if constant in read])
 
 
 def _live(body: list[Statement], result: Variable | None = None) -> list[Statement]:

@@ -5,6 +5,7 @@ import re
 import unicodedata
 from collections.abc import Iterable
 
+from adaptgen.program.nodes import Status
 from adaptgen.program.operations import OPERATIONS
 
 _C_WORDS = """
@@ -19,6 +20,7 @@ _C_WORDS = """
 """
 _GENERATED_WORDS = """
     self out status np math range REAL Status Outputs NamedTuple IntEnum Estimates Internals Learning Tunables Held
+    Telemetry shifted_sine SNAPSHOT_HEADER SNAPSHOT_SECTIONS
     ValueError as_array read_table every all_finite all_below log_inline memcpy UINT32_C
 """
 _CALLED = {
@@ -37,7 +39,7 @@ _LIBRARY_NAME = re.compile(
 
 # A generated file of one of these names would hide what generated code needs, or could not be imported.
 _MODULES = """
-    enum features math numpy stddef stdint string strings typing abc codecs gc io os re site stat sys time
+    enum features math numpy stddef stdint string strings typing abc codecs gc io os re site stat sys time zlib
 """
 
 _ACCENTS = {"\u0307": "_dot", "\u0308": "_ddot", "\u0302": "_hat", "\u0303": "_tilde", "\u0304": "_bar", "'": "_prime"}
@@ -65,8 +67,10 @@ def module_name(name: str) -> str:
 
 def interface_names(module: str) -> list[str]:
     """The types, functions and macros that a model's header declares."""
-    symbols = "status inputs outputs estimates internals learning tunables instance init step start run instance_size"
-    macros = "H DT OK BAD_INPUT BAD_RESULT NOT_LEARNED FULL INFEASIBLE USE_LIBM ALIGNED RARE"
+    symbols = """status inputs outputs estimates internals learning tunables telemetry instance init step reject
+        start run instance_size reset_estimates reset_internals take_over freeze resume check_estimates save restore
+        selftest"""
+    macros = "H DT USE_LIBM ALIGNED RARE SNAPSHOT_BYTES " + " ".join(status.name for status in Status)
     return [*(f"{module}_{s}" for s in symbols.split()), *(f"{module.upper()}_{m}" for m in macros.split())]
 
 

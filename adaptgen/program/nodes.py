@@ -53,7 +53,17 @@ class Scope(Enum):
     LEARNING = auto()
     TUNABLE = auto()
     OUTPUT = auto()
-    CLOCK = auto()
+    TELEMETRY = auto()
+    INSTANCE = auto()  # in none of its parts
+
+
+class Life(Enum):
+    """What gives a member of the instance its first value again, and whether a snapshot holds it."""
+
+    LEARNED = auto()  # resetting the estimates; it is saved
+    SCRATCH = auto()  # resetting or restoring the estimates
+    SIGNAL = auto()  # resetting the internal states
+    LASTING = auto()  # only init
 
 
 class Kind(Enum):
@@ -69,6 +79,10 @@ class Status(IntEnum):
     NOT_LEARNED = 3
     FULL = 4
     INFEASIBLE = 5
+    # The step returns none of these.
+    OUT_OF_BOUNDS = 6
+    CORRUPT = 7
+    FOREIGN = 8
 
 
 REJECTED = (Status.BAD_INPUT, Status.BAD_RESULT)
@@ -99,6 +113,9 @@ class Variable:
     """A table of float32 numbers, which a printer may store as such in either precision."""
     literal: bool = False
     """A constant whose name says nothing, so that printers may write its numbers in place."""
+    life: Life = Life.LASTING
+    least: float = -np.inf
+    """A snapshot that holds less is refused."""
 
     @property
     def view(self) -> View:

@@ -81,6 +81,8 @@ OPERATIONS: dict[str, Operation] = {
     "cos_turns": Operation(lambda a: sp.cos(2 * sp.pi * a), "cos_turns({})", "cos_turns({})"),
     # For loops in C that a library call or a test for NaN would stop from vectorising. Arguments must not be NaN.
     "exp_inline": Operation(lambda a: sp.exp(a), "", "exp_inline({})"),
+    "sin_inline": Operation(lambda a: sp.sin(a), "", "sin_inline({})"),
+    "cos_inline": Operation(lambda a: sp.cos(a), "", "cos_inline({})"),
     "logistic": Operation(lambda a: 1 / (1 + sp.exp(-a)), "logistic({})", "logistic({})"),
     "tanh_inline": Operation(lambda a: sp.tanh(a), "np.tanh({})", "tanh_inline({})"),
     # For an argument that is not positive. Below the machine epsilon to DECAY_POWER it may be zero.
@@ -117,6 +119,11 @@ OPERATIONS: dict[str, Operation] = {
     ),
     # Draw number `stream + index` of one sequence, in (0, 1) and the same in either precision.
     "uniform": Operation(lambda stream, index: sp.Dummy("draw", positive=True), "uniform({}, {})", "uniform({}, {})"),
+    # Only for float32, whose time is too coarse for a phase. Fixed point counts 2^64 to a turn.
+    "fixed_turns": Operation(lambda a: a * 2**64, "fixed_turns({})", "fixed_turns({})"),
+    "turns_after": Operation(lambda ticks, a: sp.frac(ticks * a / 2**64), "turns_after({}, {})", "turns_after({}, {})"),
+    "count_real": Operation(lambda a: a, "", "count_as_real({})"),
+    "taint": Operation(lambda a: sp.S.Zero, "", "nan_unless_finite({})"),
     "nan": Operation(lambda: sp.nan, "REAL(np.nan)", "($real)(NAN)"),
     "isfinite": Operation(lambda a: sp.true, "np.isfinite({})", "isfinite({})"),
     "real": Operation(lambda a: a, "REAL({})", "($real){}", Precedence.SIGN, scalar_only=True),

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 
@@ -19,6 +20,8 @@ class Declare:
 
     variable: Variable
     zeroed: bool = False
+    ahead: bool = False
+    """It is given its value in one of the branches that follow, and may be a scalar."""
 
 
 @dataclass(frozen=True)
@@ -58,7 +61,10 @@ class Break:
 
 @dataclass(frozen=True)
 class Return:
-    """Ends the step, handing the caller the instance's outputs as they stand."""
+    """Ends an action or the step, which hands the caller the instance's outputs as they then stand.
+
+    A step that rejects its sample first runs the program's `rejection`.
+    """
 
     status: Status
 
@@ -74,7 +80,8 @@ class CallStep:
 class Function:
     """Arrays are passed by reference. A helper has a note, and may return a flag.
 
-    A method is public. It reads the instance, changes nothing, and returns a value of any shape.
+    A method is public. It reads the instance, changes nothing, and returns a value of any shape. An action is
+    public too. It may change the instance and read a sample, and returns a status or nothing.
     """
 
     name: str
@@ -84,6 +91,7 @@ class Function:
     result: Variable | None = None
     rare: bool = False
     """Most steps do not call it."""
+    is_action: bool = False
 
     @property
     def is_method(self) -> bool:
@@ -179,8 +187,33 @@ def bank_of(statement: Statement) -> Axis | None:
 
 
 @dataclass(frozen=True)
+class Saved:
+    """An array in a snapshot, and the bounds within which it may be restored."""
+
+    field: Variable
+    lower: float = -math.inf
+    upper: float = math.inf
+
+
+@dataclass(frozen=True)
+class Section:
+    """Arrays that are restored together or not at all. The identity is a hash of what their numbers mean."""
+
+    identity: int
+    parts: list[Saved]
+
+
+@dataclass(frozen=True)
+class Snapshot:
+    estimates: Section
+    laws: Section
+    check: Function | None
+    """The action that tests the first numbers of `estimates`."""
+
+
+@dataclass(frozen=True)
 class Program:
-    """A controller with its one function, `step`, or a simulation that calls it."""
+    """A controller with the functions `step` and `rejection`, or a simulation that calls it."""
 
     name: str
     fields: list[Variable]
@@ -192,10 +225,12 @@ class Program:
     helpers: list[Function] = field(default_factory=list)
     """Functions that the others call, each after those that it needs."""
     methods: list[Function] = field(default_factory=list)
+    actions: list[Function] = field(default_factory=list)
+    snapshot: Snapshot | None = None
 
     @property
     def everything(self) -> list[Function]:
-        return [*self.helpers, *self.methods, *self.functions]
+        return [*self.helpers, *self.methods, *self.actions, *self.functions]
 
     def scope(self, scope: Scope) -> list[Variable]:
         return [variable for variable in self.fields if variable.scope is scope]

@@ -9,6 +9,7 @@ from adaptgen import __version__
 from adaptgen.algebra.symbols import element_name
 from adaptgen.design.fingerprint import fingerprint
 from adaptgen.files import SIGNATURE
+from adaptgen.firmware.profiling import Profile
 from adaptgen.model.model import Model
 from adaptgen.running.results import Simulation
 from adaptgen.verification.verdicts import Verdict, Verification
@@ -68,3 +69,18 @@ def simulation_table(result: Simulation) -> str:
         lines.append(f"{name.capitalize()}: " + (run.divergence.message if run.divergence else f"rms error {rms:.4g}"))
     words = {True: "Met", False: "NOT MET", None: "Not reached"}
     return "\n".join([*lines, *(f"{words[each.met]}: {each.expectation} ({each.detail})" for each in result.findings)])
+
+
+def profile_table(result: Profile) -> str:
+    agreement = f"It agrees with the host in float32, to {result.difference:.1g} of each signal's size."
+    rows = (
+        ("instructions", result.instructions.median, f"in a step, and at most {result.instructions.max:,}; not cycles"),
+        ("flash", result.flash_bytes, f"bytes, or {result.step_flash_bytes:,} for init and the step alone"),
+        ("RAM", result.ram_bytes, "bytes for an instance"),
+        ("stack", result.stack_bytes, "bytes"),
+    )
+    title = f"On an emulated {result.mcu}, over {result.samples:,} samples ({result.source}):"
+    lines = (f"  {name:13}{amount:>10,}  {unit}" for name, amount, unit in rows)
+    return "\n".join(
+        [title, *lines, *result.warnings, f"MISMATCH: {result.mismatch}" if result.mismatch else agreement]
+    )

@@ -13,9 +13,10 @@ from numpy.typing import NDArray
 
 from adaptgen.backends import c, numpy
 from adaptgen.backends.printer import Precision
+from adaptgen.backends.snapshots import most_bytes
 from adaptgen.design.design import Design
 from adaptgen.program.builder import size_of
-from adaptgen.program.nodes import extent
+from adaptgen.program.nodes import Status, extent
 from adaptgen.program.statements import Function, Program
 from adaptgen.running.compiler import NoCompilerError, find_compiler, load_library
 from adaptgen.running.results import Methods
@@ -36,7 +37,11 @@ def load(design: Design, loop: Program, precision: Precision, backend: str | Non
         try:
             compiler, sources = find_compiler(), c.print_controller(step, precision, _BANNER, dt)
             sources[f"{name}_simulation.c"] = c.print_simulation(loop, precision)
-            return "c", partial(_start_c, step, load_library(compiler, sources, [f"{name}_simulation.c"]), precision)
+            # Few runs save or restore, so that part is compiled only when one does.
+            whole = partial(load_library, compiler, sources.copy(), [f"{name}_simulation.c"])
+            sources.pop(f"{name}_snapshot.c", None)
+            library = load_library(compiler, sources, [f"{name}_simulation.c"])
+            return "c", partial(_start_c, step, library, whole, precision)
         except NoCompilerError as error:
             if backend == "c":
                 raise
@@ -47,7 +52,11 @@ def load(design: Design, loop: Program, precision: Precision, backend: str | Non
 
 
 def _start_c(
-    step: Program, library: ctypes.CDLL, precision: Precision, settings: NDArray[np.float64]
+    step: Program,
+    library: ctypes.CDLL,
+    whole: Callable[[], ctypes.CDLL],
+    precision: Precision,
+    settings: NDArray[np.float64],
 ) -> tuple[Run, Methods]:
     name, instance_size = step.name, library[f"{step.name}_instance_size"]
     instance_size.restype = ctypes.c_size_t
@@ -70,8 +79,19 @@ def _start_c(
         library[f"{name}_{method.name}"](instance.ctypes, *passed, result.ctypes)
         return result[()]
 
+    def save() -> bytes:
+        assert step.snapshot
+        function, room = whole()[f"{name}_save"], np.empty(most_bytes(step.snapshot, 8), np.uint8)
+        function.restype = ctypes.c_size_t
+        return room[: function(instance.ctypes, room.ctypes, ctypes.c_size_t(room.size))].tobytes()
+
+    def restore(snapshot: bytes) -> Status:
+        return Status(whole()[f"{name}_restore"](instance.ctypes, snapshot, ctypes.c_size_t(len(snapshot))))
+
     call(library[f"{name}_start"], settings)
-    return partial(call, library[f"{name}_run"]), Methods(**{each.name: partial(ask, each) for each in step.methods})
+    methods: dict[str, Any] = {"save": save, "restore": restore} if step.snapshot else {}
+    methods |= {each.name: partial(ask, each) for each in step.methods}
+    return partial(call, library[f"{name}_run"]), Methods(**methods)
 
 
 def _start_numpy(
@@ -79,9 +99,8 @@ def _start_numpy(
 ) -> tuple[Run, Methods]:
     controller = getattr(module, numpy.class_name(step.name))()
     loop.start(controller, settings)
-    return partial(loop.run, controller), Methods(
-        **{each.name: getattr(controller, each.name) for each in step.methods}
-    )
+    names = [*(each.name for each in step.methods), *("save", "restore") * bool(step.snapshot)]
+    return partial(loop.run, controller), Methods(**{name: getattr(controller, name) for name in names})
 
 
 def _module(name: str, source: str) -> ModuleType:

@@ -98,7 +98,7 @@ class Replayer:
         self.design = design(self.model, [each for each in self.logged if each.symbols.flat[0] in model.feedbacks])
         self.loop = log_loop(self.design, self.logged)
         self.backend, start = load(self.design, self.loop.program, precision, backend)
-        self._run, self._learned = start(np.array([self.timing.start]))
+        self._run, self.learned = start(np.array([self.timing.start]))
 
     def _records(self) -> Iterator[tuple[Array, Array, Array]]:
         """Times, intervals and rows of the loop's record."""
@@ -177,7 +177,7 @@ class Replayer:
             fits=fits,
             warnings=[*self.timing.final_warnings(), *self.warnings, *(text for fit in fits for text in fit.problems)],
             diverged=diverged,
-            learned=self._learned,
+            learned=self.learned,
         )
 
     def _warn(self, rejected: int, first_rejected: float, stalled: list[str], diverged: bool) -> None:
@@ -187,8 +187,8 @@ class Replayer:
             self.warnings.append(f"Skipped {row_count(skipped)} with a cell that is empty or not a number, at {where}.")
         if rejected:
             self.warnings.append(
-                f"The step rejected {row_count(rejected)}, first at t = {first_rejected:g} s, because a value that it "
-                "computes was not finite."
+                f"The step rejected {row_count(rejected)}, first at t = {first_rejected:g} s, because a sample was not "
+                "valid or a value that it computes was not finite."
             )
         self.warnings += [f"{text[0].upper()}{text[1:]}." for text in stalled]
         if diverged:

@@ -93,7 +93,7 @@ class Simulator:
         self.precision, self.backend = prepared.precision, prepared.backend
         self.columns = column_names(self.loop.signals)
         self.samples = max(1, int((scenario.seconds / self.model.dt).round())) + 1
-        self._run, self._learned = prepared.start(self.loop.settings)
+        self._run, self.learned = prepared.start(self.loop.settings)
         self._totals = np.zeros((2, 1 + len(self.columns) + len(self.loop.errors) + 2))
         self.divergence: Divergence | None = None
         self.cautions = Cautions()
@@ -141,7 +141,7 @@ class Simulator:
             infeasible=counts[Status.INFEASIBLE],
             findings=[watch.finding() for watch in watches],
             warnings=warnings,
-            learned=self._learned,
+            learned=self.learned,
         )
 
     def _chunks(self) -> Iterator[Array]:
@@ -202,6 +202,7 @@ class Simulator:
             results = self.model.declared(Role.CONTROL, Role.ESTIMATE, Role.INTERNAL, Role.OUTPUT)
             signal = ", ".join(each.name for each in results)
             what = f"the step returned {status.name}, because one of {signal} is not finite"
+            what = "a sample was outside its valid range" if status is Status.BAD_INPUT else what
             if states := self.columns[: min(self.loop.plant.size, 6)]:
                 what += " at " + ", ".join(f"{name} = {values[name]:.4g}" for name in states)
         reason = f" ({self._trouble})" if self._trouble else ""

@@ -14,6 +14,7 @@ import numpy as np
 import sympy as sp
 
 from adaptgen.algebra.exact import Cells, cells_of, map_cells, symbols_in
+from adaptgen.algebra.symbols import TIME
 from adaptgen.program.builder import Builder
 from adaptgen.program.nodes import (
     ONE,
@@ -33,6 +34,7 @@ from adaptgen.program.nodes import (
     signed,
 )
 from adaptgen.program.operations import BY_SYMPY_CLASS, OPERATIONS
+from adaptgen.scalar.waves import Wave, in_phases
 
 _SHORTEST_DOT = 4  # a shorter sum reads better written out
 _LONG = 4  # elements for each array operation, from which that beats writing the elements out
@@ -53,6 +55,21 @@ class Lowering:
         self.products: dict[Expr, Callable[[Dot], Expr]] = {}
         """Matrices that are multiplied by a vector in a way of their own."""
         self._name, self._term_by_term = "", False
+        self._waves: list[Wave] = []
+        self._ahead: dict[Variable, sp.Expr] = {}
+        """For each variable that holds a time, how far that is from the one at which the phases were read."""
+
+    def follow(self, waves: list[Wave], time: View) -> None:
+        """While the time is this one, periodic terms are computed from the phases of these waves."""
+        self._waves, self._ahead = waves, {time.variable: sp.S.Zero}
+
+    def move_time(self, name: str, time: Expr, offset: Expr) -> None:
+        """From here on, the time is that much later."""
+        ahead, later = self.builder.let(f"{name}_offset", offset), self.builder.let(name, time + offset)
+        self.bind(cells_of(TIME), later)
+        if isinstance(time, View) and time.variable in self._ahead:
+            self._ahead[later.variable] = sp.Dummy("ahead", real=True)
+            self.bind(cells_of(self._ahead[later.variable]), ahead)
 
     def bind(self, symbols: Cells, view: View) -> None:
         """From here on, the symbols stand for the elements of this variable."""
@@ -112,6 +129,8 @@ class Lowering:
         """An expression that broadcasts to the values. Constants and locals that it needs take their name."""
         self._name = name
         self._done.clear()
+        if self._waves and (ahead := self._ahead.get(self._elements[TIME][0])) is not None:
+            values = in_phases(values, self._waves, ahead)
         return self._array(values)
 
     def _array(self, cells: Cells) -> Expr:
