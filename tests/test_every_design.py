@@ -22,7 +22,7 @@ NOT_PROVED = {
     "ten_body": {"displacement": "sampled"},
     "hybrid_predictor": {"displacement": "sampled", "intervals": "sampled"},
 }
-NOT_LINEARISED = {"seven_link_arm", "unstable_network"}
+NOT_LINEARISED = {"seven_link_arm", "unstable_network", "twin_drives"}
 ASSUMPTIONS = {
     "lti_fourier": {"approximation"},
     "quadrotor_wind": {"approximation", "limits"},
@@ -43,6 +43,9 @@ ASSUMPTIONS = {
     "wing_rock_concurrent": {"data", "consistent_loss"},
     "rbf_regression": {"no_regret"},
     "no_regret_pendulum": {"no_regret", "gate"},
+    "heater_id": {"data(windowed)", "data(faded)", "least_squares", "metric"},
+    "drifting_boat": {"approximation", "kernel"},
+    "twin_drives": {"approximation", "backpropagation"},
 }
 
 
