@@ -9,12 +9,16 @@ from adaptgen.algebra.symbols import symbol_array
 from adaptgen.design.barriers import BarrierRows
 from adaptgen.design.design import Design
 from adaptgen.model.declarations import Role
-from adaptgen.reporting.typesetting import Section
+from adaptgen.reporting.typesetting import D_DT, OF, Left, Section
 
-_BOUNDS = (("least({})", r"\min {}"), ("most({})", r"\max {}"))
-_FASTEST = ("most(|d({})/dt|)", r"\max\left|\frac{{d}}{{dt}}\,{}\right|")
-_KEPT = ("0 <= {}", r"0 \le {}")
-_RELIEF = ("relief({})", r"\mathrm{{relief}}\left({}\right)")
+_BOUNDS = (Left("least({})", r"\min {}", f"<mi>min</mi>{OF}"), Left("most({})", r"\max {}", f"<mi>max</mi>{OF}"))
+_FASTEST = Left(
+    "most(|d({})/dt|)",
+    r"\max\left|\frac{{d}}{{dt}}\,{}\right|",
+    f"<mi>max</mi><mrow><mo>|</mo>{D_DT}{{}}<mo>|</mo></mrow>",
+)
+_KEPT = Left("0 <= {}", r"0 \le {}", "<mn>0</mn><mo>≤</mo>{}")
+_RELIEF = Left("relief({})", r"\mathrm{{relief}}\left({}\right)", f"<mi>relief</mi>{OF}")
 
 
 def actuator_sections(design: Design) -> Iterator[Section]:

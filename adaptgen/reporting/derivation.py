@@ -1,4 +1,4 @@
-"""A design's derivation, step by step, as plain text or LaTeX."""
+"""A design's derivation, step by step, as plain text, LaTeX or HTML."""
 
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
@@ -16,6 +16,7 @@ from adaptgen.design.energy import Energy
 from adaptgen.design.regressor import RegressorDefinition
 from adaptgen.design.speed_gradient import Derivation
 from adaptgen.design.updates import Update
+from adaptgen.display import Displayed
 from adaptgen.errors import ModelError
 from adaptgen.features.bank import FixedFeatures
 from adaptgen.features.kernel import Kernel
@@ -25,20 +26,21 @@ from adaptgen.model.declarations import Declaration, Role
 from adaptgen.model.mechanics import Plant
 from adaptgen.program.names import Namespace
 from adaptgen.reporting.actuators import actuator_sections
-from adaptgen.reporting.typesetting import VALUE, Section, as_latex, as_text
+from adaptgen.reporting.declared import RATE, dynamics_sections
+from adaptgen.reporting.typesetting import D_DT, OF, VALUE, Left, Section, as_html, as_latex, as_text
 
-# How the left side of an equation is written, in text and in LaTeX.
-_RATE = ("d({})/dt", r"\frac{{d}}{{dt}}\,{}")
-_NEXT = ("next({})", "{}^{{+}}")
-_JUMP = ("at each sample, {}", r"{} \text{{ at each sample}}")
-_DUAL = ("d(dual({}))/dt", r"\frac{{d}}{{dt}}\,\nabla\psi\left({}\right)")
-_METRIC = ("(metric * rate)({})", r"M\,\frac{{d}}{{dt}}\,{}")
-_ACCELERATION = ("(mass * d/dt + damping) d({})/dt", r"\left(m\frac{{d}}{{dt}} + d\right)\frac{{d}}{{dt}}\,{}")
-_PUSH = ("p({})", r"p\left({}\right)")
-_GRADIENT = ("g({})", r"g\left({}\right)")
+_DUAL = Left("d(dual({}))/dt", r"\frac{{d}}{{dt}}\,\nabla\psi\left({}\right)", f"{D_DT}<mo>∇</mo><mi>ψ</mi>{OF}")
+_METRIC = Left("(metric * rate)({})", r"M\,\frac{{d}}{{dt}}\,{}", f"<mi>M</mi>{D_DT}{{}}")
+_ACCELERATION = Left(
+    "(mass * d/dt + damping) d({})/dt",
+    r"\left(m\frac{{d}}{{dt}} + d\right)\frac{{d}}{{dt}}\,{}",
+    f"<mrow><mo>(</mo><mi>mass</mi>{D_DT}<mo>+</mo><mi>damping</mi><mo>)</mo></mrow>{D_DT}{{}}",
+)
+_PUSH = Left("p({})", r"p\left({}\right)", f"<mi>p</mi>{OF}")
+_GRADIENT = Left("g({})", r"g\left({}\right)", f"<mi>g</mi>{OF}")
 
 
-class DerivationText:
+class DerivationText(Displayed):
     """Prints as text, or as LaTeX if it was made with `latex=True`. `law` maps each estimate to its rate."""
 
     def __init__(self, design: Design, latex: bool = False) -> None:
@@ -80,22 +82,18 @@ class DerivationText:
         """A fragment for a document that loads amsmath."""
         return as_latex(_sections(self.design), Namespace().declare(self.design.model.declarations))
 
+    def html(self) -> str:
+        """A fragment with MathML, which needs no script."""
+        return as_html(_sections(self.design))
+
+    def _repr_latex_(self) -> str:
+        return self.latex()
+
 
 def _sections(design: Design) -> Iterator[Section]:
     model, controller = design.model, design.controller
-    for title, role in (("Plant", Role.STATE), ("Internal states", Role.INTERNAL)):
-        if model.declared(role):
-            section = Section(title)
-            for each in model.declared(role):
-                system = controller.system
-                for left, table in ((_RATE, system.dynamics), (_NEXT, system.differences), (_JUMP, system.jumps)):
-                    if own := [
-                        symbol
-                        for symbol in each.symbols.flat
-                        if symbol in table and table[symbol] not in model.implicit
-                    ]:
-                        section.add(left, each.symbols if len(own) == each.symbols.size else cells_of(own), table)
-            yield section
+    system = controller.system
+    yield from dynamics_sections(model, system.dynamics, system.differences, system.jumps)
     yield from map(_mechanics, model.plants)
     errors = {derivation.error.name for derivation in controller.derivations}
     signals = {derivation.signal.name for derivation in controller.derivations if derivation.signal}
@@ -153,8 +151,10 @@ def _gradient(derivation: Derivation) -> Section:
             section.add(_GRADIENT, estimate.symbols, full)
     if tuned := ", ".join(map(text, derivation.tuned)):
         section.lines.append(f"dQ/dt is not linear in {tuned}, so g is minus its slope in the unknown instead.")
-    if factors := [text(factor) for factor in dict.fromkeys(derivation.factors.values()) if symbols_in(factor)]:
-        section.lines.append(f"The unknown positive factor {', '.join(factors)} is absorbed into the gain.")
+    if factors := [factor for factor in dict.fromkeys(derivation.factors.values()) if symbols_in(factor)]:
+        section.say(
+            lambda show: [f"the unknown positive factor {', '.join(map(show, factors))} is absorbed into the gain"]
+        )
     return section
 
 
@@ -176,7 +176,7 @@ def _update(design: Design, update: Update) -> Section:
     adaptation, rates, chart = update.adaptation, _rates(update), update.chart
     gain = "covariance" if adaptation.law.is_least_squares else "gain"
     section = Section(f"Update law: -{gain} times " + ("g" if adaptation.law.is_plain else "the gradient"))
-    section.lines += [f"{line[0].upper()}{line[1:]}." for line in update.describe(text)]
+    section.say(update.describe)
     for data in filter(lambda data: data.is_given or adaptation.law.is_least_squares, update.measurements):
         section.lines.append("Each row is [regressor, target], where residual = target - regressor * estimates:")
         section.add(VALUE, symbol_array(f"{data.name}_row", data.rows.shape), data.rows)
@@ -191,7 +191,7 @@ def _update(design: Design, update: Update) -> Section:
         if update.momentum
         else _DUAL
         if chart.slope is not None
-        else _RATE
+        else RATE
         if chart.is_constant
         else _METRIC
     )
@@ -207,7 +207,7 @@ def _bank_update(
     design: Design,
     section: Section,
     estimate: Declaration,
-    left: tuple[str, str],
+    left: Left,
     rates: Mapping[sp.Symbol, sp.Expr],
     update: Update,
 ) -> None:

@@ -1,21 +1,20 @@
 """A simulation as one figure: tracking, error, control and learning, over a shared time axis."""
 
 import textwrap
-import warnings
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from adaptgen.algebra.exact import symbols_in
 from adaptgen.algebra.symbols import element_name
-from adaptgen.design.design import Design
 from adaptgen.errors import AdaptgenError
 from adaptgen.files import SIGNATURE, replacing
-from adaptgen.model.declarations import Declaration, Role
-from adaptgen.model.model import Model
+from adaptgen.model.declarations import Role
 from adaptgen.running.replay import Replay
 from adaptgen.running.results import Array, Simulation
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
 _METADATA_KEY = {".png": "Software", ".svg": "Creator", ".pdf": "Creator"}
 _BUCKETS = 2000
@@ -32,11 +31,17 @@ def require_plot_format(path: Path) -> None:
         raise AdaptgenError(f"cannot tell a plot format from the name {path}", "end it in .png, .svg or .pdf")
 
 
-def write_plot(design: Design, result: Simulation, path: Path) -> None:
+def write_figure(figure: "Figure", path: Path) -> None:
+    suffix = path.suffix.lower()
+    with replacing(path) as file:
+        figure.savefig(file, format=suffix[1:], dpi=120, metadata={_METADATA_KEY[suffix]: SIGNATURE})
+
+
+def simulation_figure(result: Simulation) -> "Figure":
     ending = result.divergence.message if result.divergence else ""
-    panels = _panels(design, result)
+    panels = _panels(result)
     for (name, run), style in zip(result.overlays.items(), _OVERLAY_STYLES, strict=False):
-        for title, curves in _panels(design, run).items():
+        for title, curves in _panels(run).items():
             # What is drawn as a dashed or dotted line is a reference, and the same in each run.
             solid = [
                 (label, np.interp(result.time, run.time, values, right=np.nan), key)
@@ -44,12 +49,12 @@ def write_plot(design: Design, result: Simulation, path: Path) -> None:
                 if line == "-" and len(run.time)
             ]
             panels[title] += [(f"{label}, {name}", values, style, key) for label, values, key in solid]
-    _draw(path, f"{design.model.name}: {result.scenario}", ending, result.time, panels, bool(ending))
+    return _draw(f"{result.outline.model}: {result.scenario}", ending, result.time, panels, bool(ending))
 
 
-def write_replay_plot(model: Model, result: Replay, path: Path) -> None:
+def replay_figure(result: Replay) -> "Figure":
     def curves(role: Role) -> list[_Curve]:
-        elements = ((each.name, at) for each in model.declared(role) for at in np.ndindex(each.shape))
+        elements = ((name, at) for name in result.outline.named(role) for at in np.ndindex(result[name].shape[1:]))
         return [(element_name(name, at), result[name][(slice(None), *at)], "-", (name, at)) for name, at in elements]
 
     # A few estimates get a panel each, because their sizes often differ widely.
@@ -65,13 +70,12 @@ def write_replay_plot(model: Model, result: Replay, path: Path) -> None:
         "outputs": curves(Role.OUTPUT),
     }
     problem = next((text for fit in result.fits for text in fit.problems), "")
-    time = result.time if result.has_time else result.time / float(model.dt)
-    heading = f"{model.name}: {Path(result.source).name}"
-    _draw(path, heading, problem, time, panels, result.diverged, result.has_time, settled=len(time) // 20)
+    time = result.time if result.has_time else result.time / result.outline.dt
+    heading = f"{result.outline.model}: {Path(result.source).name}"
+    return _draw(heading, problem, time, panels, result.diverged, result.has_time, settled=len(time) // 20)
 
 
 def _draw(
-    path: Path,
     heading: str,
     trouble: str,
     time: Array,
@@ -79,19 +83,19 @@ def _draw(
     diverged: bool,
     in_seconds: bool = True,
     settled: int = 0,
-) -> None:
+) -> "Figure":
     """The samples before `settled` may run off the panels, so that a wild start does not flatten the rest."""
-    from matplotlib.figure import Figure  # slow to import, and most commands never get here
+    from adaptgen.reporting.figure import ShownFigure  # slow to import, and most commands never get here
 
     panels = {title: curves[:_MOST_CURVES] for title, curves in panels.items() if curves}
-    figure = Figure(figsize=(10, 1 + 2 * len(panels)), layout="constrained")
+    figure = ShownFigure(figsize=(10, 1 + 2 * len(panels)), layout="constrained")
     figure.suptitle("\n".join([heading, *textwrap.wrap(trouble, 110)]), parse_math=False)
     column = figure.subplots(len(panels), sharex=True, squeeze=False)[:, 0]
     for axes, (title, curves) in zip(column, panels.items(), strict=True):
         colours: dict[object, str] = {}
         lines = [
             axes.plot(
-                *_envelope(time, values),
+                *envelope(time, values),
                 ls=style,
                 color=colours.setdefault(key, f"C{len(colours)}"),
                 lw=1.2,
@@ -127,59 +131,40 @@ def _draw(
             if room := high - low:
                 axes.set_ylim(np.clip(axes.get_ylim(), low - room, high + room))
     column[-1].set_xlabel("time (s)" if in_seconds else "sample")
-    with replacing(path) as file, warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Glyph .* missing")  # a name in a script that the font lacks
-        suffix = path.suffix.lower()
-        figure.savefig(file, format=suffix[1:], dpi=120, metadata={_METADATA_KEY[suffix]: SIGNATURE})
+    return figure
 
 
-def _panels(design: Design, result: Simulation) -> dict[str, list[_Curve]]:
-    model = design.model
-    # A reference is drawn in the colour of the state that it is compared with.
-    partner = {
-        symbol: state
-        for derivation in design.controller.derivations
-        for state, value in derivation.coordinates.replaced.items()
-        for symbol in symbols_in(value)
-        if len(value.free_symbols) == 2
-    }
+def _panels(result: Simulation) -> dict[str, list[_Curve]]:
+    outline = result.outline
 
-    def curves(declarations: list[Declaration], style: str = "-") -> list[_Curve]:
-        return [
-            (
-                element_name(each.name, at),
-                result[each.name][(slice(None), *at)],
-                style,
-                partner.get(each.symbols[at], each.symbols[at]),
-            )
-            for each in declarations
-            if each.name in result.signals
-            for at in np.ndindex(each.shape)
-        ]
+    def curves(names: list[str], style: str = "-") -> list[_Curve]:
+        elements = {
+            element_name(name, at): result[name][(slice(None), *at)]
+            for name in filter(result.signals.__contains__, names)
+            for at in np.ndindex(result[name].shape[1:])
+        }
+        # A reference is drawn in the colour of what it is compared with.
+        return [(label, values, style, outline.partners.get(label, label)) for label, values in elements.items()]
 
-    estimates = model.declared(Role.ESTIMATE)
-    for each in estimates:
-        if each.ideal is not None:
-            partner |= zip(each.ideal.flat, each.symbols.flat, strict=True)
-    inputs = [each for each in model.declared(Role.INPUT) if not each.derivative_of]
+    estimates = outline.named(Role.ESTIMATE)
     return {
         "states": [
-            *curves(model.declared(Role.STATE)),
-            *curves(model.declared(Role.INTERNAL), "--"),
-            *curves(inputs, ":"),
+            *curves(outline.named(Role.STATE)),
+            *curves(outline.named(Role.INTERNAL), "--"),
+            *curves(outline.named(Role.INPUT), ":"),
         ],
         "errors": [(name, values, "-", name) for name, values in result.errors.items()],
-        "controls": curves(model.declared(Role.CONTROL)),
-        "estimates": curves([each for each in estimates if not each.features]),
-        "learned functions": curves([each for each in estimates if each.features])
-        + curves(model.declared(Role.UNKNOWN_FUNCTION), "--"),
-        "outputs": curves(model.declared(Role.OUTPUT)),
+        "controls": curves(outline.named(Role.CONTROL)),
+        "estimates": curves([name for name in estimates if name not in outline.functions]),
+        "learned functions": curves([name for name in estimates if name in outline.functions])
+        + curves(outline.named(Role.UNKNOWN_FUNCTION), "--"),
+        "outputs": curves(outline.named(Role.OUTPUT)),
     }
 
 
-def _envelope(time: Array, values: Array) -> tuple[Array, Array]:
+def envelope(time: Array, values: Array, stretches: int = _BUCKETS) -> tuple[Array, Array]:
     """The lowest and highest sample of each short stretch, so that no spike is lost from a long run."""
-    size = len(time) // _BUCKETS
+    size = len(time) // stretches
     if size < 3:
         return time, values
     buckets = np.pad(values, (0, -len(values) % size), mode="edge").reshape(-1, size)

@@ -13,9 +13,18 @@ _WIDTH = 100
 _ELEMENTS_SHOWN = 32
 
 
-def replay_text(result: Replay) -> str:
+def replay_title(result: Replay) -> str:
     target = "C" if result.backend == "c" else "numpy"
     span = f" over {result.time[-1]:.4g} s" * result.has_time
+    return f"{result.source}: {row_count(result.rows)}{span}, through the generated {target} in {result.precision}"
+
+
+def replay_remarks(result: Replay) -> list[str]:
+    named = len(result.fits) > 1
+    return [*(line for fit in result.fits for line in _fit_lines(fit, result.has_time, named)), *result.warnings]
+
+
+def replay_text(result: Replay) -> str:
     rows = [("", "final", "spread" * bool(result.spread))]
     for name, final in result.final.items():
         values, spread = np.asarray(final), np.asarray(result.spread.get(name, ()))
@@ -25,12 +34,11 @@ def replay_text(result: Replay) -> str:
         if values.size > _ELEMENTS_SHOWN:
             rows.append((f"({values.size - _ELEMENTS_SHOWN} more)", "", ""))
     width = max(len(row[0]) for row in rows)
-    paragraphs = [line for fit in result.fits for line in _fit_lines(fit, result.has_time, len(result.fits) > 1)]
     return "\n".join(
         [
-            f"{result.source}: {row_count(result.rows)}{span}, through the generated {target} in {result.precision}",
+            replay_title(result),
             *(f"  {name:{width}}{value:>19}{error:>12}".rstrip() for name, value, error in rows),
-            *(textwrap.fill(text, _WIDTH, subsequent_indent="  ") for text in (*paragraphs, *result.warnings)),
+            *(textwrap.fill(text, _WIDTH, subsequent_indent="  ") for text in replay_remarks(result)),
         ]
     )
 

@@ -1,0 +1,91 @@
+"""The commands that take a design to a reviewer, or into someone else's simulator."""
+
+import logging
+import os
+import tokenize
+from dataclasses import dataclass, field
+from html import escape
+from pathlib import Path
+
+from adaptgen.backends.printer import Precision
+from adaptgen.catalogue import shipped_models
+from adaptgen.design.design import design
+from adaptgen.errors import AdaptgenError
+from adaptgen.files import replacing, require_replaceable
+from adaptgen.model.loader import ModelLike, load
+from adaptgen.model.model import Model
+from adaptgen.program.names import module_name
+from adaptgen.reporting.cost import Profile
+from adaptgen.reporting.report import write_page
+from adaptgen.running.compiled import CompiledController
+from adaptgen.running.compiler import NoCompilerError
+from adaptgen.running.emitted import emitted_claim
+from adaptgen.running.layout import Compiled
+from adaptgen.running.simulation import Progress, choose_scenario
+from adaptgen.verification.verdicts import Verification
+from adaptgen.verification.verifier import verify_subject
+
+
+@dataclass(frozen=True)
+class Report:
+    path: Path
+    problems: list[str]
+    """Refuted claims, runs that diverged or could not be made, and unmet expectations."""
+    verification: Verification = field(repr=False)
+    html: str = field(repr=False)
+
+    @property
+    def failed(self) -> bool:
+        return bool(self.problems)
+
+    def _repr_html_(self) -> str:
+        return f'<iframe sandbox srcdoc="{escape(self.html)}" style="width: 100%; height: 45em; border: 0"></iframe>'
+
+
+def report(
+    model: ModelLike,
+    out: str | os.PathLike[str] | None = None,
+    scenario: str | None = None,
+    seconds: float | None = None,
+    profile: Profile | AdaptgenError | None = None,
+    progress: Progress | None = None,
+) -> Report:
+    """Writes a design report as one HTML file, by default build/NAME/NAME.html, of every scenario or the one named.
+
+    A design that is refuted or diverges gets its report too, with `problems`, which are also logged.
+    """
+    loaded = load(model)
+    name = module_name(loaded.name)
+    path = Path("build", name, f"{name}.html") if out is None else Path(out)
+    if path.suffix.lower() not in (".html", ".htm", ""):
+        raise AdaptgenError(f"a report is HTML, but {path} is named as something else", "end it in .html")
+    require_replaceable(path)
+    names: list[str | None] = [*loaded.scenarios] if scenario is None else [scenario]
+    scenarios = [choose_scenario(loaded, each, seconds) for each in names or [None] * (seconds is not None)]
+    designed = design(loaded.copied())
+    verification = verify_subject(designed.subject, more=[emitted_claim(designed)])
+    page = write_page(designed, verification, scenarios, profile, _source(model), progress)
+    with replacing(path) as file:
+        file.write(page.html.encode(errors="replace"))
+    for problem in page.problems:
+        logging.getLogger("adaptgen").warning(problem)
+    return Report(path, page.problems, verification, page.html)
+
+
+def controller(model: ModelLike, precision: str = "float64") -> CompiledController:
+    """The generated C, compiled and ready to step from Python. Like `simulate`, it checks no claim."""
+    if precision not in list(Precision):
+        raise AdaptgenError(f"there is no precision {precision!r}", f"choose {' or '.join(Precision)}")
+    try:
+        return CompiledController(Compiled(design(load(model).copied()), Precision(precision)))
+    except NoCompilerError as error:
+        remedy = "install gcc or clang, or generate the numpy target, whose class is stepped in the same way"
+        raise NoCompilerError(error.cause, remedy) from None
+
+
+def _source(model: ModelLike) -> str:
+    """Only of a model file. A Model may have been built in a script that holds much else."""
+    if isinstance(model, Model):
+        return ""
+    with tokenize.open(model if os.path.isfile(model) else shipped_models()[os.fspath(model)]) as file:
+        return file.read()
