@@ -158,3 +158,11 @@ def test_members_that_the_program_does_not_list_are_carried_too(monkeypatch):
     controller.estimates.kr = 10
     response = control.input_output_response(controller.to_control(), 0.001 * np.arange(3), [[0] * 3, [1] * 3])
     assert response.outputs[0] == pytest.approx([11, 12, 13], abs=1e-3)
+
+
+def test_a_model_may_have_no_inputs_and_no_outputs():
+    controller, run = ag.controller("double_well"), ag.simulate("double_well", seconds=0.1)
+    response = control.input_output_response(controller.to_control(), run.time)
+    assert [controller.step() for _ in run.time] == [(0,)] * len(run.time)
+    assert controller.estimates.theta == pytest.approx(run.final["theta"])
+    assert np.allclose(response.states[0, 1:], run["theta"][:-1])
