@@ -29,6 +29,7 @@ bench: .venv/installed-bench
 	$(BIN)/python benchmarks/cortex_step.py
 	$(BIN)/python benchmarks/simulation.py
 	$(BIN)/python benchmarks/commands.py
+	$(BIN)/python benchmarks/python_step.py
 
 figures: .venv/installed-core
 	$(BIN)/python reproduction/paper_figures.py

@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from adaptgen.analysis.permanence import contraction_bound, linear_bound, permanence
     from adaptgen.analysis.regret import regret, regret_bound
     from adaptgen.analysis.sizing import longest_interval, size_features
+    from adaptgen.catalogue import models
     from adaptgen.commands import build, derive, generate, profile, replay, simulate, verify
     from adaptgen.errors import AdaptgenError, ModelError, RefutedError, StaleError
     from adaptgen.features.fourier import Fourier
@@ -43,6 +44,8 @@ if TYPE_CHECKING:
     from adaptgen.model.expectations import Always, Rms
     from adaptgen.model.loader import load
     from adaptgen.model.model import Model
+    from adaptgen.starter import new
+    from adaptgen.workbench import controller, report
 
 __all__ = [
     "AdaptgenError",
@@ -92,6 +95,7 @@ __all__ = [
     "Window",
     "build",
     "contraction_bound",
+    "controller",
     "derive",
     "design_criteria",
     "excitation",
@@ -104,13 +108,16 @@ __all__ = [
     "load",
     "longest_interval",
     "lyapunov_matrix",
+    "models",
     "mutual_information",
+    "new",
     "permanence",
     "profile",
     "recipes",
     "regret",
     "regret_bound",
     "replay",
+    "report",
     "simulate",
     "size_features",
     "unidentified",
@@ -120,6 +127,8 @@ __all__ = [
 # Searched in this order on first use of a name, so that `adaptgen --help` never imports sympy.
 _MODULES = (
     "errors",
+    "catalogue",
+    "starter",
     "algebra.matrices",
     "laws.gain",
     "laws.lyapunov",
@@ -149,6 +158,7 @@ _MODULES = (
     "model.model",
     "model.loader",
     "commands",
+    "workbench",
     "analysis.excitation",
     "analysis.information",
     "analysis.regret",

@@ -6,7 +6,6 @@ from pathlib import Path
 from typing import Any
 
 import adaptgen_models
-
 from adaptgen.display import Displayed
 
 

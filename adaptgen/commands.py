@@ -20,7 +20,7 @@ from adaptgen.model.declarations import Scenario
 from adaptgen.model.loader import ModelLike, load
 from adaptgen.model.model import Model
 from adaptgen.reporting.derivation import DerivationText
-from adaptgen.reporting.plots import require_plot_format, write_plot, write_replay_plot
+from adaptgen.reporting.plots import require_plot_format, write_figure
 from adaptgen.reporting.summaries import banner
 from adaptgen.running import overlays
 from adaptgen.running.emitted import emitted_claim
@@ -166,7 +166,7 @@ def replay(
     for warning in result.warnings:
         logging.getLogger("adaptgen.replay").warning(warning)
     if plot is not None:
-        write_replay_plot(loaded, result, Path(plot))
+        write_figure(result.plot(), Path(plot))
     return result
 
 
@@ -238,7 +238,7 @@ def _simulate(
     ]:
         logging.getLogger("adaptgen").warning(warning)
     if figure:
-        write_plot(prepared.design, result, figure)
+        write_figure(result.plot(), figure)
     return result
 
 

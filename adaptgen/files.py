@@ -26,7 +26,7 @@ def written_by_adaptgen(path: Path) -> bool:
             return True
         if first.startswith(_SNAPSHOT):
             return True
-        if first.startswith((b"/*", b"#")):
+        if first.startswith((b"/*", b"#", b"<!DOCTYPE html><!--")):
             return SIGNATURE.encode() in first
         if first.startswith((b"\x89PNG", b"%PDF", b"<?xml")):
             file.seek(0)

@@ -7,15 +7,16 @@ from dataclasses import dataclass, field
 from html import escape
 from pathlib import Path
 
+from adaptgen.backends.cores import find_core
 from adaptgen.backends.printer import Precision
 from adaptgen.catalogue import shipped_models
 from adaptgen.design.design import design
 from adaptgen.errors import AdaptgenError
 from adaptgen.files import replacing, require_replaceable
+from adaptgen.firmware.profiling import Profile, profile_design
 from adaptgen.model.loader import ModelLike, load
 from adaptgen.model.model import Model
 from adaptgen.program.names import module_name
-from adaptgen.reporting.cost import Profile
 from adaptgen.reporting.report import write_page
 from adaptgen.running.compiled import CompiledController
 from adaptgen.running.compiler import NoCompilerError
@@ -47,14 +48,15 @@ def report(
     out: str | os.PathLike[str] | None = None,
     scenario: str | None = None,
     seconds: float | None = None,
-    profile: Profile | AdaptgenError | None = None,
+    mcu: str | None = "cortex-m4f",
     progress: Progress | None = None,
 ) -> Report:
     """Writes a design report as one HTML file, by default build/NAME/NAME.html, of every scenario or the one named.
 
-    A design that is refuted or diverges gets its report too, with `problems`, which are also logged.
+    A design that is refuted or diverges gets its report too, with `problems`, which are also logged. The
+    step is profiled for `mcu` if the tools for that are installed.
     """
-    loaded = load(model)
+    loaded, core = load(model), None if mcu is None else find_core(mcu)
     name = module_name(loaded.name)
     path = Path("build", name, f"{name}.html") if out is None else Path(out)
     if path.suffix.lower() not in (".html", ".htm", ""):
@@ -64,6 +66,11 @@ def report(
     scenarios = [choose_scenario(loaded, each, seconds) for each in names or [None] * (seconds is not None)]
     designed = design(loaded.copied())
     verification = verify_subject(designed.subject, more=[emitted_claim(designed)])
+    profile: Profile | AdaptgenError | None
+    try:
+        profile = core and profile_design(designed, core, None)
+    except AdaptgenError as error:
+        profile = error
     page = write_page(designed, verification, scenarios, profile, _source(model), progress)
     with replacing(path) as file:
         file.write(page.html.encode(errors="replace"))

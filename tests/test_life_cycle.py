@@ -27,8 +27,11 @@ def motor(hold=3, valid=(-100, 100), **control):
 
 def script(model, folder, target, calls):
     """Each call is a function's name and its arguments, or a member to read. Gives a number for each."""
-    if target == "numpy":
-        controller, found = numpy_controller(model, folder, "float32"), []
+    if target != "c":
+        controller = (
+            numpy_controller(model, folder, "float32") if target == "numpy" else ag.controller(model, "float32")
+        )
+        found = []
         for name, *given in calls:
             names = {"step": ("w", "r"), "take_over": ("w", "r", "u")}.get(name, ("value",))
             if "." in name:
@@ -47,7 +50,7 @@ def script(model, folder, target, calls):
     return run_firmware(model, folder, "\n".join(lines), "float32")
 
 
-@pytest.fixture(params=["c", "numpy"])
+@pytest.fixture(params=["c", "numpy", "compiled"])
 def play(request, tmp_path):
     return lambda model, *calls: script(model, tmp_path, request.param, calls)
 
@@ -106,6 +109,13 @@ def test_taking_over_starts_with_no_error_and_from_the_given_control(play):
     found = play(motor(rate_limit=10), ("take_over", 3, 5, 7), WM, ("step", 3, 5), K, U, ("take_over", 101, 0, 0), U)
     assert found == pytest.approx([0, 3, 0, 0.5, 7.1, 1, 7.1], abs=1e-5)
     assert play(motor(), ("take_over", 0, 0, 99), U, ("step", 0, 99), ("telemetry.limited",)) == [0, 12, 0, 1]
+
+
+def test_a_compiled_controller_saves_and_restores():
+    first, second = ag.controller(motor()), ag.controller(motor(), "float32")
+    first.step(w=1, r=2)
+    assert (second.restore(b"junk"), second.restore(first.save())) == (7, 0)
+    assert second.estimates.k == np.float32(first.estimates.k) != 0.5
 
 
 def test_taking_over_finds_every_state_of_a_reference_and_settles_filters(tmp_path):

@@ -91,9 +91,8 @@ def curves(charts):
 
 
 def test_a_browser_shows_a_whole_report_offline(tmp_path):
-    instructions = SimpleNamespace(median=1234, max=5678)
-    profile = SimpleNamespace(instructions=instructions, flash_bytes=9012, ram_bytes=345, stack_bytes=67)
-    report = ag.report("cruise_safety", tmp_path / "cruise.html", profile=profile)
+    tool("qemu-system-arm")
+    report, profile = ag.report("cruise_safety", tmp_path / "cruise.html"), ag.profile("cruise_safety")
     assert not report.failed
     assert report.path.read_text(encoding="utf-8") == report.html
     assert not re.search(r'https?:|@import|@font-face|\bsrc=|url\((?!#)|href="(?!#)', report.html)
@@ -108,7 +107,13 @@ def test_a_browser_shows_a_whole_report_offline(tmp_path):
         assert f"{claim.verdict}\t{claim.name}\t{claim.detail}" in seen.text
     headings = [line for line in str(ag.derive("cruise_safety")).splitlines() if line[:1].isalpha()]
     assert all(seen.text.count(f"\n{heading.replace(' -', ' −')}\n") == 1 for heading in headings)
-    for expected in ("2 of 2 expectations met", "float32 error", "Time of a step", "5,678", "9,012", "m.safety(gap"):
+    for expected in (
+        "2 of 2 expectations met",
+        "float32 error",
+        "Time of a step",
+        f"{profile.flash_bytes:,}",
+        "m.safety(gap",
+    ):
         assert expected in seen.text
 
 
@@ -156,10 +161,9 @@ def test_what_cannot_be_measured_is_said(tmp_path, monkeypatch):
     m = ag.Model("scale", dt=0.1)
     x, y, k = m.input("x"), m.input("y"), m.estimate("k")
     m.adapt(k, ag.Regression(sp.Eq(y, 1e60 * k * x)), geometry=ag.LeastSquares())
-    missing = ag.AdaptgenError("no cross compiler was found")
-    report = ag.report(m, out := tmp_path / "scale.html", profile=missing)
+    report = ag.report(m, out := tmp_path / "scale.html")
     assert not report.failed
-    for expected in ("None is declared", "random inputs", "does not fit in float32", missing.cause):
+    for expected in ("None is declared", "random inputs", "does not fit in float32", "Not measured"):
         assert expected in words(report)
     assert "x has no value to simulate with" in ag.report(m, out, seconds=1).problems[0]
 

@@ -10,6 +10,7 @@ from typing import Annotated
 import typer
 
 import adaptgen
+from adaptgen.cli import workbench
 from adaptgen.errors import AdaptgenError
 
 app = typer.Typer(
@@ -242,6 +243,10 @@ def profile(
     else:
         terminal.say(profile_table(result))
     raise typer.Exit(1 if result.mismatch else 0)
+
+
+for command in workbench.COMMANDS:
+    app.command()(command)
 
 
 def main() -> None:

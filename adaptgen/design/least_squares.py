@@ -183,5 +183,4 @@ class LeastSquaresWriter(ProximalWriter):
             self.lowering.bind(metric, matrix)
             away = builder.let("away", matrix @ builder.let("offset", self.before - point))
             builder.assign(point, self.before)
-            change = builder.let("change", ZERO, point.shape)
-            self._solve(change, point, self._flat(self.problem.without_costs(away)), region)
+            self._solve(None, point, self._flat(self.problem.without_costs(away)), region)

@@ -146,7 +146,7 @@ class ProximalWriter:
         with builder.when(~region.holds(region.read(point))):
             builder.require([Apply("isfinite", point)], Status.BAD_RESULT)
             builder.assign(point, self.before)
-            self._solve(builder.let("change", ZERO, point.shape), point, self._flat(problem), region)
+            self._solve(None, point, self._flat(problem), region)
 
     def _flat(self, problem: Problem) -> Callable[[View], Trial]:
         return lambda change: problem.at(self.builder.let("point", self.before + change), problem.times_metric(change))
@@ -236,10 +236,15 @@ class ProximalWriter:
         exponential = chart.inverse is not None and list(chart.inverse) == list(map(sp.exp, self.symbols))
         return on_simplex and exponential and self.update.expansion.is_linear and len(set(chart.gain)) == 1
 
-    def _solve(self, change: View, point: View, evaluate: Callable[[View], Trial], region: Region | None) -> None:
+    def _solve(
+        self, change: View | None, point: View, evaluate: Callable[[View], Trial], region: Region | None
+    ) -> None:
+        """`change` is for a caller that wants it as well as the point."""
+        undone: dict[View, Expr] = {point: self.before} | ({change: ZERO} if change else {})
+        change = change or self.builder.let("change", ZERO, point.shape)
         self.builder.comment("Solve the implicit step by Newton's method, which is stable at any gain.")
         converged, inside = newton(self.builder, change, point, evaluate, region, len(self.confinement.rows))
-        self._fall_back(converged, inside if region else None, {point: self.before, change: ZERO})
+        self._fall_back(converged, inside if region else None, undone)
 
     def _fall_back(self, solved: Expr, usable: Expr | None, before: dict[View, Expr]) -> None:
         """Reports a solver that failed, and undoes its work unless that is at least feasible."""

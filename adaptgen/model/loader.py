@@ -7,16 +7,11 @@ import sys
 import traceback
 from pathlib import Path
 
-import adaptgen_models
-
+from adaptgen.catalogue import shipped_models
 from adaptgen.errors import AdaptgenError, ModelError, Place
 from adaptgen.model.model import Model
 
 ModelLike = Model | str | os.PathLike[str]
-
-
-def shipped_models() -> dict[str, Path]:
-    return {path.stem: path for path in sorted(Path(adaptgen_models.__file__).parent.glob("[a-z]*.py"))}
 
 
 def load(model: ModelLike) -> Model:

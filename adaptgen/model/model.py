@@ -22,6 +22,7 @@ from adaptgen.algebra.exact import (
 )
 from adaptgen.algebra.symbols import TIME, Auxiliary, symbol_array
 from adaptgen.algebra.text import text
+from adaptgen.display import Displayed
 from adaptgen.errors import ModelError, caller
 from adaptgen.features.bank import Features
 from adaptgen.laws.constraints import Constraint
@@ -62,7 +63,7 @@ from adaptgen.model.scenarios import check_scenario, read_expectations, read_ove
 Size = int | tuple[int, int] | None
 
 
-class Model:
+class Model(Displayed):
     """A plant, a controller and how it learns, sampled every `dt` seconds.
 
     A declaration returns a real sympy symbol, or a Matrix of them when it has a size. A size that is left

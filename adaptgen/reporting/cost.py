@@ -2,7 +2,6 @@
 
 import platform
 from dataclasses import dataclass
-from typing import Protocol
 
 import numpy as np
 
@@ -10,6 +9,7 @@ from adaptgen.backends.bank_fusion import FusedLoops
 from adaptgen.backends.printer import Precision
 from adaptgen.design.design import Design
 from adaptgen.errors import AdaptgenError
+from adaptgen.firmware.profiling import Profile
 from adaptgen.program.builder import size_of
 from adaptgen.program.cleanup import for_precision
 from adaptgen.program.counting import KINDS, count_operations
@@ -21,26 +21,6 @@ from adaptgen.running.results import Array, Simulation
 from adaptgen.running.stopwatch import seconds_per_step
 
 _RANDOM_SAMPLES = 2000
-
-
-class Instructions(Protocol):
-    @property
-    def median(self) -> float: ...
-    @property
-    def max(self) -> float: ...
-
-
-class Profile(Protocol):
-    """A step's cost on a microcontroller. If it has an `mcu` and a `precision`, those are shown too."""
-
-    @property
-    def instructions(self) -> Instructions: ...
-    @property
-    def flash_bytes(self) -> int: ...
-    @property
-    def ram_bytes(self) -> int: ...
-    @property
-    def stack_bytes(self) -> int: ...
 
 
 @dataclass(frozen=True)
@@ -136,8 +116,7 @@ def _table_bytes(program: Program, precision: Precision) -> int:
 def _on_board(profile: Profile | AdaptgenError, dt: float) -> tuple[str, Part]:
     if isinstance(profile, AdaptgenError):
         return "", Part("On a microcontroller", f"Not measured: {profile.cause}.")
-    where = f"{getattr(profile, 'mcu', 'a microcontroller')}"
-    where += f", in {precision}" if (precision := getattr(profile, "precision", "")) else ""
+    where = f"an emulated {profile.mcu}, in float32"
     most = profile.instructions.max
     figures = {
         "Instructions in the median step": profile.instructions.median,
@@ -147,5 +126,6 @@ def _on_board(profile: Profile | AdaptgenError, dt: float) -> tuple[str, Part]:
         "Stack, in bytes": profile.stack_bytes,
     }
     note = f"Instructions are not cycles. The longest step at every sample is {most / dt / 1e6:.3g} million a second."
+    note += "".join(f" {each}." for each in filter(None, [*profile.warnings, profile.mismatch]))
     table = Table(["", "Measured"], [[label, f"{value:,.0f}"] for label, value in figures.items()], numbers=1)
     return f"At most {most:,.0f} instructions were seen on {where}.", Part(f"On {where}", note, table)

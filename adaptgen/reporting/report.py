@@ -13,10 +13,11 @@ from adaptgen.design.design import Design
 from adaptgen.design.fingerprint import fingerprint
 from adaptgen.errors import AdaptgenError, ModelError
 from adaptgen.files import SIGNATURE
+from adaptgen.firmware.profiling import Profile
 from adaptgen.model.declarations import Scenario
 from adaptgen.reporting import descent_charts, signal_charts, tables
 from adaptgen.reporting.charts import Chart, as_svg
-from adaptgen.reporting.cost import Profile, duration, step_cost
+from adaptgen.reporting.cost import duration, step_cost
 from adaptgen.reporting.derivation import DerivationText
 from adaptgen.reporting.excitation_chart import excitation
 from adaptgen.reporting.rounding import Rounding, compare

@@ -1,21 +1,18 @@
 """The generated C, stepped from Python with the interface of the generated numpy class."""
 
 import ctypes
-import math
 from collections import namedtuple
 from collections.abc import Callable
 from functools import partial
-from inspect import Parameter, Signature
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from adaptgen.backends.printer import MEMBERS, render
-from adaptgen.program.nodes import Scope, Status, extent
-from adaptgen.program.statements import Function
+from adaptgen.program.nodes import Scope, Status
+from adaptgen.running.bindings import Bytes, bound, fitted, snapshot_functions
 from adaptgen.running.control_system import as_control_system
-from adaptgen.running.layout import Bytes, Compiled, Member
+from adaptgen.running.layout import Compiled, Member
 
 
 class Part:
@@ -40,7 +37,7 @@ class Part:
 
     def __setattr__(self, name: str, value: Any) -> None:
         member = self._member(name)
-        self._block.view(member.dtype)[member.positions] = _fitted(member.dtype, value, member.shape, name)
+        self._block.view(member.dtype)[member.positions] = fitted(member.dtype, value, member.shape, name)
 
     def __dir__(self) -> list[str]:
         return list(self._members)
@@ -64,12 +61,15 @@ class CompiledController:
     learning: Part
     tunables: Part
     held: Part
+    telemetry: Part
 
     def __init__(self, compiled: Compiled) -> None:
-        block = compiled.block()
+        block, library, program = compiled.block(), compiled.library, compiled.program
+        public = (*program.methods, *program.actions)
         vars(self).update(
             {part: Part(block, compiled.part(part)) for part in MEMBERS.values()},
-            **{each.name: _method(compiled, block, each) for each in compiled.program.methods if each.is_method},
+            **{each.name: bound(library, program, block, compiled.real, each) for each in public},
+            **snapshot_functions(lambda: library, program, block),
             step=_stepper(compiled, block),
             dt=compiled.dt,
             _compiled=compiled,
@@ -107,19 +107,6 @@ class CompiledController:
         return as_control_system(self._compiled, self._block, name)
 
 
-def _fitted(dtype: np.dtype[Any], value: Any, shape: tuple[int, ...], name: str) -> Any:
-    try:
-        if value is None or np.iscomplexobj(value):
-            raise TypeError  # numpy would make NaN of the one, and drop a part of the other
-        with np.errstate(over="ignore"):
-            array = np.asarray(value, dtype)
-    except (TypeError, ValueError, OverflowError):
-        raise ValueError(f"{name} is {value!r}, but must be real numbers of shape {shape}") from None
-    if array.shape != shape and (array.size != math.prod(shape) or array.squeeze().ndim > 1):
-        raise ValueError(f"{name} has shape {array.shape}, but must have shape {shape}")
-    return array.reshape(shape) if shape else array.item()
-
-
 def _stepper(compiled: Compiled, block: Bytes) -> Callable[..., Any]:
     inputs, outputs, reals = compiled.part("in"), compiled.part("out"), block.view(compiled.real)
     names: dict[str, Any] = {
@@ -131,7 +118,7 @@ def _stepper(compiled: Compiled, block: Bytes) -> Callable[..., Any]:
         "_floats": (np.dtype(float), compiled.real),
         "_reals": reals,
         "_numbers": reals.data,
-        "_fitted": partial(_fitted, compiled.real),
+        "_fitted": partial(fitted, compiled.real),
         "_statuses": {status.value: status for status in Status},
         "_step": compiled.step,
         "_block": ctypes.byref(ctypes.c_char.from_buffer(block.data)),
@@ -139,21 +126,3 @@ def _stepper(compiled: Compiled, block: Bytes) -> Callable[..., Any]:
     source = render("compiled.py", inputs=inputs, outputs=outputs)
     exec(compile(source, f"<compiled {compiled.program.name}>", "exec"), names)
     return names["step"]
-
-
-def _method(compiled: Compiled, block: Bytes, method: Function) -> Callable[..., NDArray[Any]]:
-    assert method.result
-    function, real = compiled.library[f"{compiled.program.name}_{method.name}"], compiled.real
-    shapes = {each.name: tuple(map(extent, each.shape)) for each in method.parameters}
-    signature = Signature([Parameter(name, Parameter.POSITIONAL_OR_KEYWORD) for name in shapes])
-    result_shape, scalar = tuple(map(extent, method.result.shape)), np.ctypeslib.as_ctypes_type(real)
-
-    def call(*arguments: Any, **named: Any) -> NDArray[Any]:
-        given = signature.bind(*arguments, **named).arguments
-        values = (_fitted(real, given[name], shape, name) for name, shape in shapes.items())
-        passed = [np.ascontiguousarray(each).ctypes if np.ndim(each) else scalar(each) for each in values]
-        function(block.ctypes, *passed, (result := np.empty(result_shape, real)).ctypes)
-        return result[()]
-
-    call.__doc__ = method.note
-    return call

@@ -13,7 +13,8 @@ from numpy.typing import NDArray
 
 from adaptgen.algebra.symbols import element_name
 from adaptgen.errors import AdaptgenError
-from adaptgen.running.layout import Bytes, Compiled, Member
+from adaptgen.running.bindings import Bytes
+from adaptgen.running.layout import Compiled, Member
 from adaptgen.running.results import Array
 
 _WORD = 4  # bytes: a float64 holds any 32 bits exactly

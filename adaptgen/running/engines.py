@@ -4,20 +4,16 @@ import ctypes
 import logging
 from collections.abc import Callable
 from functools import partial
-from inspect import Parameter, Signature
 from types import ModuleType
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from adaptgen.backends import c, numpy
 from adaptgen.backends.printer import Precision
-from adaptgen.backends.snapshots import most_bytes
 from adaptgen.design.design import Design
-from adaptgen.program.builder import size_of
-from adaptgen.program.nodes import Status, extent
-from adaptgen.program.statements import Function, Program
+from adaptgen.program.statements import Program
+from adaptgen.running.bindings import bound, snapshot_functions
 from adaptgen.running.compiler import NoCompilerError, find_compiler, load_library
 from adaptgen.running.results import Methods
 
@@ -66,32 +62,9 @@ def _start_c(
     def call(function: Callable[..., None], *arguments: int | NDArray[np.generic]) -> None:
         function(*(a if isinstance(a, int) else a.ctypes for a in (instance, *arguments)))
 
-    def ask(method: Function, *arguments: Any, **named: Any) -> Any:
-        assert method.result
-        signature = Signature([Parameter(each.name, Parameter.POSITIONAL_OR_KEYWORD) for each in method.parameters])
-        passed: list[Any] = []
-        for each, value in zip(method.parameters, signature.bind(*arguments, **named).args, strict=True):
-            array = np.array(value, precision.value)
-            if array.size != size_of(each.shape) or array.squeeze().ndim > 1:
-                raise ValueError(f"{each.name} has shape {array.shape}, but must have shape {each.shape}")
-            passed.append(array.ctypes if each.shape else np.ctypeslib.as_ctypes_type(array.dtype)(array.item()))
-        result = np.empty(tuple(map(extent, method.result.shape)), precision.value)
-        library[f"{name}_{method.name}"](instance.ctypes, *passed, result.ctypes)
-        return result[()]
-
-    def save() -> bytes:
-        assert step.snapshot
-        function, room = whole()[f"{name}_save"], np.empty(most_bytes(step.snapshot, 8), np.uint8)
-        function.restype = ctypes.c_size_t
-        return room[: function(instance.ctypes, room.ctypes, ctypes.c_size_t(room.size))].tobytes()
-
-    def restore(snapshot: bytes) -> Status:
-        return Status(whole()[f"{name}_restore"](instance.ctypes, snapshot, ctypes.c_size_t(len(snapshot))))
-
     call(library[f"{name}_start"], settings)
-    methods: dict[str, Any] = {"save": save, "restore": restore} if step.snapshot else {}
-    methods |= {each.name: partial(ask, each) for each in step.methods}
-    return partial(call, library[f"{name}_run"]), Methods(**methods)
+    methods = {each.name: bound(library, step, instance, np.dtype(precision.value), each) for each in step.methods}
+    return partial(call, library[f"{name}_run"]), Methods(**methods, **snapshot_functions(whole, step, instance))
 
 
 def _start_numpy(

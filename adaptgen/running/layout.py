@@ -13,12 +13,11 @@ from adaptgen.backends.printer import MEMBERS, Precision, render
 from adaptgen.design.design import Design
 from adaptgen.program.cleanup import for_precision
 from adaptgen.program.nodes import REJECTED, Kind, Scope, Variable, extent
+from adaptgen.running.bindings import Bytes
 from adaptgen.running.compiler import find_compiler, load_library
 
 _CACHE_LINE = 64
 _WHOLE = {Kind.INDEX: np.intc, Kind.TICKS: np.uint64}
-
-Bytes = NDArray[np.uint8]
 
 
 @dataclass(frozen=True)

@@ -12,12 +12,14 @@ from adaptgen.backends.printer import Precision
 from adaptgen.design.design import design
 from adaptgen.design.log_loop import log_loop, logged_signals
 from adaptgen.design.updates import Update
+from adaptgen.display import Plotted
 from adaptgen.errors import AdaptgenError, ModelError
 from adaptgen.logs import Signal, open_log
 from adaptgen.model.model import Model
 from adaptgen.program.nodes import REJECTED
 from adaptgen.running.engines import load
 from adaptgen.running.fit import Fit, FitSums
+from adaptgen.running.outline import Outline, outline
 from adaptgen.running.results import Array, Cautions, History, Methods, Simulation, by_name
 from adaptgen.running.timing import Timing
 
@@ -26,7 +28,7 @@ _RUNAWAY = 1e30
 
 
 @dataclass(frozen=True)
-class Replay:
+class Replay(Plotted):
     """`result["a"]` is the history of an estimate, a control or an output, at the entries of `result.time`."""
 
     source: str
@@ -52,6 +54,7 @@ class Replay:
     diverged: bool
     learned: Methods
     """The generated functions that evaluate and forecast, on the controller as the log left it."""
+    outline: Outline
 
     @property
     def relative_residual(self) -> float | None:
@@ -178,6 +181,7 @@ class Replayer:
             warnings=[*self.timing.final_warnings(), *self.warnings, *(text for fit in fits for text in fit.problems)],
             diverged=diverged,
             learned=self.learned,
+            outline=outline(self.design),
         )
 
     def _warn(self, rejected: int, first_rejected: float, stalled: list[str], diverged: bool) -> None:

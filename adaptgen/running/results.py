@@ -11,10 +11,12 @@ import orjson
 from numpy.typing import NDArray
 
 from adaptgen.algebra.symbols import element_name
+from adaptgen.display import Plotted
 from adaptgen.files import CSV_FIRST_TIME
 from adaptgen.model.declarations import Declaration
 from adaptgen.program.nodes import Status
 from adaptgen.running.expectations import Finding
+from adaptgen.running.outline import Outline
 
 Array = NDArray[np.float64]
 
@@ -33,7 +35,7 @@ class Divergence:
 
 
 @dataclass(frozen=True)
-class Simulation:
+class Simulation(Plotted):
     """`result["x"]` is the history of a declared signal, with a row for each entry of `result.time`.
 
     `final`, `peak` and `rms` cover every sample, even where the histories keep only each `stride`-th.
@@ -63,6 +65,7 @@ class Simulation:
     """One for each expectation of the scenario."""
     warnings: list[str] = field(default_factory=list)
     overlays: dict[str, "Simulation"] = field(default_factory=dict)
+    outline: Outline = field(default_factory=Outline)
 
     @property
     def failed(self) -> bool:

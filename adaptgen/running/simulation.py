@@ -21,6 +21,7 @@ from adaptgen.model.model import Model
 from adaptgen.program.nodes import Status
 from adaptgen.running.engines import Start, load
 from adaptgen.running.expectations import Watch
+from adaptgen.running.outline import outline
 from adaptgen.running.results import Array, Cautions, Divergence, History, Simulation, by_name, column_names
 
 Progress = Callable[[int, int], None]
@@ -97,7 +98,7 @@ class Simulator:
         self._totals = np.zeros((2, 1 + len(self.columns) + len(self.loop.errors) + 2))
         self.divergence: Divergence | None = None
         self.cautions = Cautions()
-        self._trouble = ""
+        self._trouble, self._outline = "", outline(prepared.design)
 
     def run(self, progress: Progress | None = None, save: Callable[[Array], None] | None = None) -> Simulation:
         named = 1 + len(self.columns)
@@ -142,6 +143,7 @@ class Simulator:
             findings=[watch.finding() for watch in watches],
             warnings=warnings,
             learned=self.learned,
+            outline=self._outline,
         )
 
     def _chunks(self) -> Iterator[Array]:

@@ -92,6 +92,13 @@ class EulerLagrange:
             raise ModelError("the Lagrangian is not real at most positions", "check its roots and logarithms")
         return np.array([mass for mass, _ in found]), np.vstack([regressor for _, regressor in found])
 
+    def along(self, *points: Array) -> tuple[Array, Array]:
+        """Mass matrices and regressors, at rows of q, v, acceleration, velocity, the signals and the parameters."""
+        outputs = [self.mass, casadi.jacobian(self.force, self.parameters)]
+        function = casadi.Function("along", list(self.inputs.values())[:-1], outputs).map(len(points[0]))
+        found = (each.full().reshape(self.size, len(points[0]), -1) for each in function(*(p.T for p in points)))
+        return next(found).swapaxes(0, 1), next(found).swapaxes(0, 1)
+
     def share(self, builder: Builder, arguments: dict[str, View]) -> Shared:
         """`arguments` are q, v, acceleration, velocity and, if there are any, the signals."""
         note = "What the regressor's two products have in common."

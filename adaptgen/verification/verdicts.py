@@ -5,6 +5,7 @@ from dataclasses import asdict, dataclass, field
 from enum import StrEnum
 from typing import Any
 
+from adaptgen.display import Tabular
 from adaptgen.errors import RefutedError
 
 
@@ -31,7 +32,7 @@ def weakest(claims: Iterable[Claim]) -> Verdict:
 
 
 @dataclass(frozen=True)
-class Verification:
+class Verification(Tabular):
     claims: list[Claim]
 
     def __getitem__(self, name: str) -> Claim:
