@@ -68,7 +68,7 @@ def report(
     verification = verify_subject(designed.subject, more=[emitted_claim(designed)])
     profile: Profile | AdaptgenError | None
     try:
-        profile = core and profile_design(designed, core, None)
+        profile = profile_design(designed, core, None) if core else None
     except AdaptgenError as error:
         profile = error
     page = write_page(designed, verification, scenarios, profile, _source(model), progress)

@@ -53,9 +53,9 @@ _REDUCTION = """\
 _POWER_OF_TWO = """\
     $word bits;
     $real power_of_two;
-    memcpy(&bits, &shifted, sizeof bits);
+    (void)memcpy(&bits, &shifted, sizeof bits);
     bits = (bits << $bits) + $one;
-    memcpy(&power_of_two, &bits, sizeof bits);"""
+    (void)memcpy(&power_of_two, &bits, sizeof bits);"""
 
 _EXP = """\
 /* exp(x), with no branch or call. It saturates at |x| = $limit, short of overflow and of denormals.
@@ -127,12 +127,12 @@ static inline $real pow_inline($real x, $real power)
     /* x = 2^n m, with m from sqrt(1/2) to sqrt(2). */
     $word bits;
     $real m, shifted;
-    memcpy(&bits, &x, sizeof bits);
+    (void)memcpy(&bits, &x, sizeof bits);
     bits += $one - $root_half;
     const $word exponent = (bits >> $bits) | $two_to_bits;
     bits = (bits & $mantissa) + $root_half;
-    memcpy(&m, &bits, sizeof bits);
-    memcpy(&shifted, &exponent, sizeof exponent);
+    (void)memcpy(&m, &bits, sizeof bits);
+    (void)memcpy(&shifted, &exponent, sizeof exponent);
     const $real n = shifted - $bias;
 
     /* log(m) = 2 atanh(s). */
