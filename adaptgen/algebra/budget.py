@@ -13,8 +13,8 @@ class TooLargeError(Exception):
     """Multiplying the expression out would take too long."""
 
 
-class OutOfTimeError(TooLargeError):
-    pass
+class OutOfTimeError(Exception):
+    """Not a TooLargeError: a method that gives way to a weaker one would make the verdict depend on the machine."""
 
 
 @contextmanager

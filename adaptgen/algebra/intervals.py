@@ -9,7 +9,8 @@ import math
 import multiprocessing
 import operator
 from collections.abc import Callable, Sequence
-from concurrent.futures import ProcessPoolExecutor
+from concurrent.futures import BrokenExecutor, ProcessPoolExecutor
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import reduce
 from typing import Any
@@ -20,6 +21,7 @@ import sympy as sp
 
 from adaptgen.algebra.budget import check_time
 from adaptgen.algebra.calculus import partial_derivative
+from adaptgen.algebra.convexity import is_affine
 from adaptgen.algebra.exact import nodes, symbols_in
 from adaptgen.algebra.floats import Array
 from adaptgen.algebra.normal_form import normal_form, to_flint
@@ -133,19 +135,24 @@ class _Search:
         first: Box,
     ) -> None:
         self.arguments, self.size, self.first = (expression, errors, others, limits, first), len(errors), first
-        variables, self.ends = [*errors, *others], [each.tolist() for each in limits.values()]
+        variables = [*errors, *others]
         smooth = all(
             not n.args or n.is_Add or n.is_Mul or n.is_Pow or isinstance(n, _SMOOTH) for n in nodes(expression)
         )
         slopes = [partial_derivative(expression, symbol) for symbol in variables] if smooth else []
-        self.value, self.slopes, self.limits = (_Tape(each, variables) for each in ([expression], slopes, list(limits)))
+        self.value, self.slopes = _Tape([expression], variables), _Tape(slopes, variables)
         at_rest, self.hessian, self.is_quadratic = dict.fromkeys(errors, sp.S.Zero), None, False
         if errors and smooth and all(normal_form(each, at_rest).is_zero for each in (expression, *slopes[: self.size])):
             entries = [partial_derivative(slope, error) for slope in slopes[: self.size] for error in errors]
-            self.hessian, self.is_quadratic = _Tape(entries, variables), set(errors).isdisjoint(symbols_in(*entries))
+            self.hessian = _Tape(entries, variables)
+            self.is_quadratic = set(errors).isdisjoint(symbols_in(*entries)) and bool(expression.is_polynomial(*errors))
+        if self.is_quadratic:
+            # Its Hessian speaks for errors of any size, and not only for those in the box.
+            limits = {value: ends for value, ends in limits.items() if not value.has(*errors)}
+        self.limits, self.ends = _Tape(list(limits), variables), [each.tolist() for each in limits.values()]
         # What is linear in a symbol is least at an end of its range, so only the ends need trying.
         bound = {*errors, *symbols_in(*limits)}
-        self.linear = {i for i, slope in enumerate(slopes) if variables[i] not in bound and not slope.has(variables[i])}
+        self.linear = {i for i, each in enumerate(variables) if each not in bound and is_affine(expression, [each])}
         self.cost = (
             self.value.cost + self.slopes.cost + self.limits.cost + (self.hessian.cost if self.hessian else 0) + 100
         )
@@ -221,26 +228,20 @@ def enclose(
     expression: sp.Expr, errors: Sequence[sp.Symbol], ranges: Ranges, limits: Ranges | None = None
 ) -> Enclosure:
     """Is the expression positive wherever the errors are not zero? `limits` bound expressions in its symbols."""
-    expression, box = _bounded(expression, list(errors), ranges)
+    limits = limits or {}
+    expression, box = _bounded(expression, list(errors), ranges, symbols_in(*limits))
     others = [symbol for symbol in symbols_in(expression) if symbol not in errors]
     variables = [*errors, *others]
     if len(others) > _MOST_VARIABLES or not expression.has(*variables):
         return Enclosure()
-    own = {key: _outward(*ends) for key, ends in (limits or {}).items() if set(variables).issuperset(symbols_in(key))}
+    own = {key: _outward(*ends) for key, ends in limits.items() if set(variables).issuperset(symbols_in(key))}
     first = np.array([_outward(*box.get(symbol, bounds_of_node(symbol, ranges))) for symbol in variables]).T
     try:
-        for key, ends in own.items():
-            _narrow(first, variables, list(errors), key, ends)
+        for key, ends in limits.items():
+            with suppress(NotImplementedError):
+                _narrow(first, list(errors), key, _outward(*ends), ranges)
         is_open = ~np.isfinite(first).all(axis=0)
-        for i in np.flatnonzero(is_open):
-            lower, upper = first[:, i]
-            first[:, i] = (
-                (lower, lower + _SEARCHED)
-                if lower > -np.inf
-                else (upper - _SEARCHED, upper)
-                if upper < np.inf
-                else (-_SEARCHED, 1.01 * _SEARCHED)
-            )
+        first[:, is_open] = np.reshape([_searched(*ends) for ends in first.T[is_open]], (-1, 2)).T
         search = _Search(expression, list(errors), others, own, first)
     except (NotImplementedError, ZeroDivisionError):
         return Enclosure()
@@ -255,14 +256,20 @@ def enclose(
     return Enclosure(not left and not is_open.any(), suspect, [variables[i] for i in np.flatnonzero(is_open)])
 
 
+def _searched(lower: float, upper: float) -> tuple[float, float]:
+    """The part of an open range in which a counterexample is looked for."""
+    if lower > -np.inf:
+        return lower, lower + _SEARCHED
+    return (upper - _SEARCHED, upper) if upper < np.inf else (-_SEARCHED, 1.01 * _SEARCHED)
+
+
 def _on_two_cores(search: _Search, pending: list[Box]) -> tuple[list[Box], Array | None]:
     """The shares do not depend on the machine, so neither does the verdict."""
-    shares = [pending[0::2], pending[1::2]]
+    shares, results = [pending[0::2], pending[1::2]], []
     if "fork" in multiprocessing.get_all_start_methods() and not multiprocessing.current_process().daemon:
-        with ProcessPoolExecutor(2, multiprocessing.get_context("fork")) as pool:
+        with suppress(OSError, BrokenExecutor), ProcessPoolExecutor(2, multiprocessing.get_context("fork")) as pool:
             results = list(pool.map(_continued, [search.arguments] * 2, shares))
-    else:
-        results = [search.run(share, _WORK[1]) for share in shares]
+    results = results or [search.run(share, _WORK[1]) for share in shares]
     return [box for left, _ in results for box in left], next((p for _, p in results if p is not None), None)
 
 
@@ -275,19 +282,24 @@ def _outward(lower: sp.Expr, upper: sp.Expr) -> Array:
     return np.where(inexact, np.nextafter(ends, [-np.inf, np.inf]), ends)
 
 
-def _narrow(box: Box, variables: list[sp.Symbol], errors: list[sp.Symbol], value: sp.Expr, ends: Array) -> None:
+def _narrow(box: Box, errors: list[sp.Symbol], value: sp.Expr, ends: Array, ranges: Ranges) -> None:
     """Where a state is one error plus a bounded reference, its range bounds that error."""
     own = [error for error in errors if value.has(error)]
-    if len(own) != 1 or not (slope := partial_derivative(value, own[0])).is_Rational or not np.isfinite(ends).all():
+    if len(own) != 1 or not is_affine(value, own) or not np.isfinite(ends).all():
         return
-    (reference,) = _Tape([value.xreplace({own[0]: sp.S.Zero})], variables)(_balls(box))
-    if (error := (_balls(ends[:, None])[0] - reference) / to_flint(slope)).is_finite():
-        i = variables.index(own[0])
+    slope, (rest, known) = partial_derivative(value, own[0]), _bounded(value.xreplace({own[0]: sp.S.Zero}), [], ranges)
+    symbols = symbols_in(rest)
+    reach = np.reshape([_outward(*known.get(symbol, bounds_of_node(symbol, ranges))) for symbol in symbols], (-1, 2))
+    (reference,) = _Tape([rest], symbols)(_balls(reach.T))
+    if slope.is_Rational and (error := (_balls(ends[:, None])[0] - reference) / to_flint(slope)).is_finite():
+        i = errors.index(own[0])
         found = np.nextafter([float(error.lower()), float(error.upper())], [-np.inf, np.inf])
         box[:, i] = max(box[0, i], found[0]), min(box[1, i], found[1])
 
 
-def _bounded(expression: sp.Expr, errors: list[sp.Symbol], ranges: Ranges) -> tuple[sp.Expr, dict[sp.Symbol, Any]]:
+def _bounded(
+    expression: sp.Expr, errors: list[sp.Symbol], ranges: Ranges, elsewhere: Sequence[sp.Symbol] = ()
+) -> tuple[sp.Expr, dict[sp.Symbol, Any]]:
     """With a symbol for each angle or bounded function that is of signals with no range, and not of the errors."""
     box: dict[sp.Symbol, Any] = {}
     changes: dict[sp.Expr, sp.Expr] = {}
@@ -299,7 +311,7 @@ def _bounded(expression: sp.Expr, errors: list[sp.Symbol], ranges: Ranges) -> tu
         ):
             continue
         if isinstance(node, sp.sin | sp.cos):
-            angle = angles.setdefault(node.args[0], Auxiliary(f"angle {node.args[0]}", real=True))
+            angle = angles.setdefault(node.args[0], Auxiliary(f"angle {len(angles)}", real=True))
             changes[node], box[angle] = node.func(angle), turn
         elif all(end.is_finite for end in bounds_of_node(node, ranges)):
             changes[node] = Auxiliary(f"value {len(box)}", real=True)
@@ -309,6 +321,6 @@ def _bounded(expression: sp.Expr, errors: list[sp.Symbol], ranges: Ranges) -> tu
     own = {
         angle: symbol
         for symbol, angle in angles.items()
-        if symbol.is_Symbol and symbol not in ranges and not result.has(symbol) and not symbol.is_nonnegative
+        if symbol.is_Symbol and symbol not in (*ranges, *elsewhere) and not result.has(symbol) and not symbol.is_nonnegative
     }
     return result.xreplace(own), box | dict.fromkeys(own.values(), turn)

@@ -33,7 +33,7 @@ _FRACTION_OF_TIME = Auxiliary("1/(1 + t)", nonnegative=True)
 _INCREASING = (sp.tanh, sp.atan, sp.sinh, sp.asinh, sp.erf, sp.log, sp.exp)
 _FUNCTION_RANGES = {
     **dict.fromkeys((sp.sin, sp.cos, sp.tanh, sp.erf, sp.sign), (-sp.S.One, sp.S.One)),
-    **dict.fromkeys((sp.Heaviside, sp.Piecewise), (sp.S.Zero, sp.S.One)),
+    sp.Heaviside: (sp.S.Zero, sp.S.One),
     sp.atan: (-sp.Rational(11, 7), sp.Rational(11, 7)),
     sp.cosh: (sp.S.One, sp.oo),
 }
@@ -119,6 +119,8 @@ def _bounds(node: sp.Expr, ranges: Ranges) -> _Bounds:
         upper = sp.S.One
     elif isinstance(node, sp.Heaviside) and not 0 <= node.args[1] <= 1:
         lower, upper = -sp.oo, sp.oo
+    elif isinstance(node, sp.Piecewise) and all(piece.expr.is_Rational for piece in node.args):
+        lower, upper = (extreme(piece.expr for piece in node.args) for extreme in (min, max))
     if node.is_nonnegative or isinstance(node, sp.Abs) or (node.is_Pow and node.exp.is_Rational):
         lower = max(lower, sp.S.Zero)
     # Irrational ends are widened to rationals.

@@ -15,7 +15,7 @@ from adaptgen.algebra.text import text
 from adaptgen.claims import Subject
 from adaptgen.program.nodes import Scope
 from adaptgen.verification.attempts import attempt
-from adaptgen.verification.verdicts import Claim, Verdict
+from adaptgen.verification.verdicts import Claim, Verdict, weakest
 
 
 def actuator_claims(subject: Subject) -> Iterator[Claim]:
@@ -37,7 +37,9 @@ def actuator_claims(subject: Subject) -> Iterator[Claim]:
         "INFEASIBLE; the margin for holding the control is of first order in dt"
     )
     yield Claim("safety", Verdict.ASSUMED, detail)
-    yield from (attempt("relative_degree", partial(_degree, subject, levels)) for levels in subject.barriers)
+    degrees = [attempt("relative_degree", partial(_degree, subject, levels)) for levels in subject.barriers]
+    details = [claim.detail for claim in degrees if claim.verdict is weakest(degrees)]
+    yield Claim("relative_degree", weakest(degrees), "; ".join(details[:4]) + "; and so on" * (len(details) > 4))
     values = [level.xreplace(subject.start | subject.nominal) for levels in subject.barriers for level in levels]
     if unsafe := [value for value in values if not symbols_in(value) and value < 0]:
         detail = (
@@ -57,7 +59,8 @@ def _degree(subject: Subject, levels: Sequence[sp.Expr]) -> Claim:
         return Claim(name, Verdict.UNDECIDED, f"it was not shown that {statement}")
     grip = sp.Add(*(gain.xreplace(subject.tunables) ** 2 for gain in gains))
     if any(sign_of(gain, subject.ranges) for gain in gains) or enclose(grip, (), subject.ranges).is_proved:
-        return Claim(name, Verdict.PROVED, f"{statement} on the declared ranges")
+        tuned = any(gain.has(*subject.tunables) for gain in gains)
+        return Claim(name, Verdict.PROVED, f"{statement} on the declared ranges" + ", at the tunables' values" * tuned)
     return Claim(
         name,
         Verdict.UNDECIDED,

@@ -16,12 +16,15 @@ def attempt(name: str, decide: Callable[[], Claim]) -> Claim:
 
 def attempt_all(name: str, decide: Callable[[], Iterable[Claim]]) -> list[Claim]:
     """Those that were decided, and one of this name for any rest."""
-    claims = []
+    claims: list[Claim] = []
     try:
         with within(BUDGET.get()):
-            for claim in decide():
-                claims.append(claim)
-        return claims
+            pending = iter(decide())
+        while True:
+            with within(BUDGET.get()):
+                if (claim := next(pending, None)) is None:
+                    return claims
+            claims.append(claim)
     except OutOfTimeError:
         detail = f"it was not decided in {BUDGET.get():g} s; narrow the ranges, give of=, or raise --budget"
     except TooLargeError:

@@ -15,7 +15,7 @@ from adaptgen.claims import LyapunovArgument
 from adaptgen.verification.attempts import attempt
 from adaptgen.verification.definiteness import Proof, counterexample, prove_definite, with_true_functions
 from adaptgen.verification.loop import Loop, Values
-from adaptgen.verification.lyapunov import LyapunovCheck, at_values, sampled
+from adaptgen.verification.lyapunov import LyapunovCheck, at_values, on_ranges, sampled
 from adaptgen.verification.sampling import Samples, named
 from adaptgen.verification.verdicts import Claim, Verdict
 
@@ -146,7 +146,7 @@ class ContractionCheck(LyapunovCheck):
     def _judge(self, name: str, statement: str, form: sp.Expr, needed: Positivity) -> Claim:
         self.proofs.append(proof := prove_definite(self.virtual, form))
         if proof.strength >= needed and self.loop.subject.unknowns.keys().isdisjoint(proof.fixed):
-            return Claim(name, Verdict.PROVED, statement + at_values(proof.fixed))
+            return Claim(name, Verdict.PROVED, statement + on_ranges(self.virtual, proof) + at_values(proof.fixed))
         expression = with_true_functions(self.virtual, proof.expression)
         samples = Samples(self.virtual, [expression, *self.virtual.errors])
         if point := counterexample(samples, expression, zero_fails=needed is Positivity.DEFINITE):

@@ -25,6 +25,8 @@ class Proof:
     fixed: Values
     """Tunables or unknowns that the proof needed values for."""
     dropped: tuple[sp.Expr, ...]
+    by_intervals: bool = False
+    """If so, it may rest on the ranges of the states that the errors stand in for."""
 
     @property
     def definite(self) -> bool:
@@ -56,7 +58,7 @@ def prove_definite(loop: Loop, expression: sp.Expr, *values: Values) -> Proof:
                 return best
         candidate, dropped = forms[-1]
         if loop.coordinates.complete and _encloses(loop, candidate.xreplace(fixed)):
-            return Proof(Positivity.DEFINITE, candidate, fixed, dropped)
+            return Proof(Positivity.DEFINITE, candidate, fixed, dropped, by_intervals=True)
     return best
 
 
@@ -82,6 +84,14 @@ def _encloses(loop: Loop, expression: sp.Expr) -> bool:
         if loop.enclosures[reading, *limits].is_proved:
             return True
     return False
+
+
+def ranged_signals(loop: Loop, proof: Proof) -> list[sp.Symbol]:
+    """Those whose declared ranges the proof, or the sampling in its place, may have used."""
+    involved = symbols_in(proof.expression)
+    if proof.by_intervals or not proof.definite:
+        involved += symbols_in(*loop.coordinates.replaced, *loop.coordinates.replaced.values())
+    return [s for s in dict.fromkeys(involved) if s in loop.subject.ranges and s not in loop.constants]
 
 
 def hint(loop: Loop) -> str:

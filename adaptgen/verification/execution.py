@@ -84,6 +84,8 @@ class Hazard:
     value: sp.Expr
     needs: str
     guard: sp.Basic
+    is_certain: bool = True
+    """Is the guard all that stands before the operation? Otherwise a condition could not be read."""
 
 
 def _domain(operation: str, args: list[sp.Expr]) -> tuple[str, sp.Expr, str] | None:
@@ -94,6 +96,7 @@ def _domain(operation: str, args: list[sp.Expr]) -> tuple[str, sp.Expr, str] | N
     value = args[-1]
     return {
         "div": ("a division", value, "not zero"),
+        "ratio_or_zero": ("a division", value, "not zero"),
         "sqrt": ("a root", value, "not negative"),
         "log": ("a logarithm", value, "positive"),
         "tan": ("a tangent", sp.cos(value, evaluate=operation == "tan"), "not zero"),
@@ -104,7 +107,7 @@ def _domain(operation: str, args: list[sp.Expr]) -> tuple[str, sp.Expr, str] | N
     }[operation]
 
 
-_PARTIAL = ("pow", "div", "sqrt", "log", "tan", "asin", "acos", "atanh", "acosh")
+_PARTIAL = ("pow", "div", "ratio_or_zero", "sqrt", "log", "tan", "asin", "acos", "atanh", "acosh")
 
 
 @dataclass(frozen=True)
@@ -201,7 +204,7 @@ class _Machine:
         self.solved: dict[sp.Symbol, sp.Expr] = {}
         self.balances: dict[sp.Symbol, sp.Expr] = {}
         self.hazards: list[Hazard] = []
-        self._guards: list[sp.Basic] = []
+        self._guards: list[sp.Basic | None] = []
         self._unknowns = count()
         for variable in filter(lambda field: field.bank and not field.bank.filled, subject.step.fields):
             self.values[variable] = self._arbitrary(variable.name, variable)
@@ -287,22 +290,21 @@ class _Machine:
 
         return (*map(position, view.index), ...)
 
-    def _condition(self, test: Expr) -> sp.Basic:
-        value = (
-            self._evaluate(test).item()
-            if all(map(self.values.__contains__, test.reads))
-            and not any(isinstance(n, nodes.Reduce) for n in test.walk())
-            else sp.true
-        )
-        return (
-            self.expand.start(value) if isinstance(value, sp.logic.boolalg.Boolean) and not value.is_Symbol else sp.true
-        )
+    def _condition(self, test: Expr) -> sp.Basic | None:
+        """None unless it is one relation between values that are known here."""
+        is_known = all(map(self.values.__contains__, test.reads))
+        if test.shape or not is_known or any(isinstance(node, nodes.Reduce) for node in test.walk()):
+            return None
+        value = self._evaluate(test).item()
+        return self.expand.start(value) if isinstance(value, sp.logic.boolalg.Boolean) and not value.is_Symbol else None
 
     def _note(self, operation: str, args: list[Cells]) -> None:
         for cells in np.broadcast(*args, args[0]):
-            found = _domain(operation, [self.expand.start(cell) for cell in cells[:-1]])
-            if found and not found[1].is_number:
-                self.hazards.append(Hazard(*found, sp.And(*self._guards)))
+            operands = [self.expand.start(cell) for cell in cells[:-1]]
+            if (found := _domain(operation, operands)) and not found[1].is_number:
+                guards = [guard for guard in self._guards if guard is not None]
+                guards += [sp.Ne(operands[0], 0, evaluate=False)] if operation == "ratio_or_zero" else []
+                self.hazards.append(Hazard(*found, sp.And(*guards), None not in self._guards))
 
     def _evaluate(self, node: Expr) -> Cells:
         if isinstance(node, nodes.Number):
@@ -310,10 +312,10 @@ class _Machine:
         if isinstance(node, View):
             return self.value_of(node.variable)[self._index(node)]
         check_time()
-        if nodes.is_operation(node, "where"):
-            args = [self._evaluate(node.args[0])]
-            for branch, guard in zip(node.args[1:], (test := self._condition(node.args[0]), ~test), strict=True):
-                self._guards.append(sp.true if test == sp.true else guard)
+        if nodes.is_operation(node, "where") or nodes.is_operation(node, "select"):
+            args, test = [self._evaluate(node.args[0])], self._condition(node.args[0])
+            for branch, guard in zip(node.args[1:], (test, None if test is None else ~test), strict=True):
+                self._guards.append(guard)
                 args.append(self._evaluate(branch))
                 self._guards.pop()
         else:

@@ -12,7 +12,7 @@ from adaptgen.algebra.symbols import TIME, Auxiliary
 from adaptgen.algebra.text import text
 from adaptgen.claims import LyapunovArgument
 from adaptgen.verification.attempts import attempt, attempt_all
-from adaptgen.verification.definiteness import Proof, counterexample, hint, listed, prove_definite, with_true_functions
+from adaptgen.verification.definiteness import Proof, counterexample, hint, listed, prove_definite, ranged_signals, with_true_functions
 from adaptgen.verification.functions import displacement_claim, function_claims, jump_claims, without_stability
 from adaptgen.verification.loop import Loop, Values
 from adaptgen.verification.matching import Match, completions, match, no_values_decrease
@@ -87,7 +87,7 @@ class LyapunovCheck:
         label = f"{label} = {text(function)}"
         statement = f"{label} is positive wherever the error is not zero"
         if self._is_general(proof):
-            return Claim(name, Verdict.PROVED, statement + at_values(proof.fixed))
+            return Claim(name, Verdict.PROVED, statement + on_ranges(loop, proof) + at_values(proof.fixed))
         expression = with_true_functions(loop, proof.expression)
         samples = Samples(loop, [expression])
         if point := counterexample(samples, expression, zero_fails=True):
@@ -151,7 +151,7 @@ class LyapunovCheck:
         rate, where = f"dV/dt = {text(-proof.expression)}", at_values({**self.pinned, **proof.fixed})
         statement = f"{rate} is negative wherever the error is not zero"
         if self._is_general(proof):
-            return Claim(name, Verdict.PROVED, statement + where)
+            return Claim(name, Verdict.PROVED, statement + on_ranges(loop, proof) + where)
         if others := [symbol for symbol in symbols_in(proof.expression) if symbol in loop.estimates]:
             detail = f"{rate} depends on {others[0]}, which does not learn from this Q; give both laws the same one"
             return Claim(name, Verdict.UNDECIDED, detail)
@@ -208,10 +208,7 @@ class LyapunovCheck:
             yield Claim("constant_inputs", Verdict.ASSUMED, detail)
         if switches(self.function, *self.argument.errors.values()):
             yield Claim("continuity", Verdict.ASSUMED, "Q does not jump where its pieces, or those of the error, meet")
-        involved = symbols_in(*(proof.expression for proof in self.proofs))
-        if not all(proof.definite for proof in self.proofs):
-            involved += self.loop.coordinates.replaced
-        if ranged := [s.name for s in involved if s in self.loop.subject.ranges and s not in self.loop.constants]:
+        if ranged := list(dict.fromkeys(s.name for proof in self.proofs for s in ranged_signals(self.loop, proof))):
             yield Claim("ranges", Verdict.ASSUMED, f"{', '.join(ranged[:6])} stays within the declared range")
         if dropped := [*self.match.dropped, *(term for proof in self.proofs for term in proof.dropped)]:
             largest = max(abs(term.as_coeff_Mul()[0]) for term in dropped)
@@ -226,6 +223,10 @@ class LyapunovCheck:
 
     def _rank(self, proof: Proof) -> tuple[bool, Positivity]:
         return self._is_general(proof), proof.strength
+
+
+def on_ranges(loop: Loop, proof: Proof) -> str:
+    return ", on the declared ranges" * bool(ranged_signals(loop, proof))
 
 
 def at_values(values: Values) -> str:

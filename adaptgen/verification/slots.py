@@ -25,6 +25,7 @@ from adaptgen.algebra.text import text
 from adaptgen.claims import Deadzone, Momentum, Storage
 from adaptgen.verification.data import data_claims
 from adaptgen.verification.loop import Loop, Values
+from adaptgen.verification.storage import bank_values
 from adaptgen.verification.verdicts import Claim, Verdict
 
 _POSITIVE = Auxiliary("some amount", positive=True)
@@ -202,9 +203,9 @@ def _deadzone(loop: Loop, group: Storage, zone: Deadzone, function: sp.Expr | No
     measured = (
         sp.Add(*(t.weight * t.value for t in group.terms if t.name != "regularizer")) if function is None else function
     )
-    if not all(
-        loop.form(zone.factor * level - measured, drop_rounding=True).is_zero for level in loop.law.given[zone.level]
-    ):
+    # After a bank has learned, the step has its value as sums over the features.
+    misses = (zone.factor * level - measured for level in loop.law.given[zone.level])
+    if not all(loop.form(miss, bank_values(loop), drop_rounding=True).is_zero for miss in misses):
         return Claim(name, Verdict.UNDECIDED, "the level that the step computes is not shown to be Q")
     paces = set(_nominal(loop, loop.law.given[zone.pace]))
     inside = {pace.xreplace({zone.level: width - _POSITIVE}) for pace in paces} | {

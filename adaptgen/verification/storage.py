@@ -91,7 +91,7 @@ def cancellation_claim(loop: Loop, groups: list[Storage], rate: sp.Expr, ideal: 
 
 def _form(loop: Loop, groups: list[Storage], expression: sp.Expr) -> Form:
     """A memory has a residual for each estimate. If all cancels whatever those are, none need be multiplied out."""
-    values = _bank_values(loop)
+    values = bank_values(loop)
     sums = (
         term.value.as_coeff_Mul()[1].as_base_exp()[0] for group in groups if group.processed for term in group.terms
     )
@@ -106,7 +106,7 @@ def factors_of(group: Storage) -> list[sp.Expr]:
     return [factor for learned in group.estimates for factor in learned.factors.flat]
 
 
-def _bank_values(loop: Loop) -> Values:
+def bank_values(loop: Loop) -> Values:
     """Each bank's value as sums over its features, if the step computes it in one way throughout."""
     symbols = (symbol for field in loop.law.weights for symbol in loop.subject.symbols[field].flat)
     ways = {symbol: loop.law.given[symbol] for symbol in symbols}

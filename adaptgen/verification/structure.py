@@ -12,15 +12,15 @@ from adaptgen.algebra.convexity import gradient_of, is_affine, jacobian_of
 from adaptgen.algebra.exact import cells_of, symbols_in
 from adaptgen.verification.lyapunov import LyapunovCheck
 from adaptgen.verification.storage import factors_of, tracking_pushes
-from adaptgen.verification.verdicts import Claim, Verdict
+from adaptgen.verification.verdicts import Claim, Verdict, weakest
 
 _MOST_ESTIMATES = 128
 
 
-def structure_claims(check: LyapunovCheck, decrease: Claim) -> Iterator[Claim]:
+def structure_claims(check: LyapunovCheck, argued: list[Claim]) -> Iterator[Claim]:
     """Only where the design has that form: a constant P and gain, and an error that is linear with ideal estimates."""
     loop, groups, errors = check.loop, check.argument.storage, check.loop.errors
-    plain = all(g.metric is None and g.slope is None and not (g.deadzone or g.multipliers) for g in groups)
+    plain = all(g.metric is None and g.slope is None and not (g.deadzone or g.multipliers or g.momentum) for g in groups)
     if (
         not plain
         or loop.mechanisms
@@ -46,13 +46,14 @@ def structure_claims(check: LyapunovCheck, decrease: Claim) -> Iterator[Claim]:
     detail = (
         "with z the errors and the estimates' errors, dz/dt = (J - R) grad V"
         + " - M grad(loss)" * any(group.terms or group.leak for group in groups)
+        + " inside the set" * any(group.rows for group in groups)
         + ": J is skew, because the step's law is the transpose of how the estimates drive the error, "
-        "and R is positive semidefinite"
+        "and R is positive semidefinite wherever decrease holds"
     )
-    if all(loop.form(each, drop_rounding=True).is_zero for each in mismatches) and decrease.verdict in (
-        Verdict.PROVED,
-        Verdict.SAMPLED,
-    ):
-        yield Claim("two_generators", decrease.verdict, detail)
+    # J and R hold the inverses of P and of the storage's matrix.
+    verdict = weakest(claim for claim in argued if claim.name in ("positive_definite", "gain", "decrease"))
+    is_skew = all(loop.form(each, drop_rounding=True).is_zero for each in mismatches)
+    if is_skew and verdict in (Verdict.PROVED, Verdict.SAMPLED):
+        yield Claim("two_generators", verdict, detail)
     else:
         yield Claim("two_generators", Verdict.UNDECIDED, f"it was not shown that, {detail}")

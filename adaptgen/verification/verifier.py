@@ -54,12 +54,12 @@ def _claims(subject: Subject, more: list[Claim]) -> list[Claim]:
     try:
         with within(BUDGET.get()):
             law = read_law(replace(subject, step=for_precision(subject.step, single=False)))
+            checks = [
+                (ContractionCheck if a.metric else LyapunovCheck)(Loop(subject, law, a.errors, a.moves_internals), a)
+                for a in subject.arguments
+            ]
     except OutOfTimeError:
         return [*claims, Claim("law", Verdict.UNDECIDED, "the step was not read in time; raise --budget"), *more]
-    checks = [
-        (ContractionCheck if a.metric else LyapunovCheck)(Loop(subject, law, a.errors, a.moves_internals), a)
-        for a in subject.arguments
-    ]
     claims += _own_claims(subject, law, checks)
     # Two functions may measure the same error.
     errors = {value: error for argument in subject.arguments for error, value in argument.errors.items()}
@@ -73,7 +73,7 @@ def _claims(subject: Subject, more: list[Claim]) -> list[Claim]:
     if checks and is_sound and (operation := subject.operation) and not subject.jumps:
         claims.append(attempt("sampled_loop", lambda: sampled_loop_claim(whole, checks, operation, ideal)))
     claims += more
-    return [*claims, attempt("conclusion", lambda: conclusion(whole, claims))] if groups else claims
+    return [*claims, attempt("conclusion", lambda: conclusion(subject, checks, claims))] if groups else claims
 
 
 def _own_claims(subject: Subject, law: ContinuousLaw, checks: list[LyapunovCheck]) -> Iterator[Claim]:
@@ -81,8 +81,7 @@ def _own_claims(subject: Subject, law: ContinuousLaw, checks: list[LyapunovCheck
     owned: list[tuple[Storage, Claim]] = []
     for check in checks:
         own = check.claims()
-        decrease = next(claim for claim in own if claim.name == "decrease")
-        own += attempt_all("two_generators", partial(structure_claims, check, decrease))
+        own += attempt_all("two_generators", partial(structure_claims, check, own))
         owned += [(check.argument.storage[0], claim) for claim in own]
         for group in check.argument.storage:
             owned += [
