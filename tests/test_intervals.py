@@ -106,8 +106,8 @@ def test_angles_that_print_alike_stay_apart():
 
 
 def test_a_piecewise_value_is_not_taken_for_a_switch():
-    assert not enclose(1 + sp.Piecewise((-1, A > R(1, 2)), (2, True)), [], UNIT).is_proved
-    assert enclose(2 + sp.Piecewise((-1, A > R(1, 2)), (2, True)), [], UNIT).is_proved
+    assert not enclose(1 + sp.Piecewise((-1, R(1, 2) < A), (2, True)), [], UNIT).is_proved
+    assert enclose(2 + sp.Piecewise((-1, R(1, 2) < A), (2, True)), [], UNIT).is_proved
 
 
 @pytest.mark.parametrize("broken", [False, True])

@@ -50,11 +50,13 @@ class Enclosure:
 class _Tape:
     """Expressions as a list of operations on balls."""
 
-    def __init__(self, expressions: Sequence[sp.Expr], variables: Sequence[sp.Symbol]) -> None:
+    def __init__(self, expressions: Sequence[sp.Expr], variables: Sequence[sp.Symbol], centred: bool = False) -> None:
+        """With `centred`, the polynomials inside them also get their mean-value forms."""
+        self._centred, self._whole, self.cost = centred, expressions, 10
         self._steps: list[tuple[Callable[..., Any], list[int]]] = []
         self._place = {symbol: i for i, symbol in enumerate(variables)}
         self._outputs = list(map(self._add, expressions))
-        self.cost = 10 + sum(len(operands) for _, operands in self._steps)
+        self.cost += sum(len(operands) for _, operands in self._steps)
 
     def __call__(self, balls: list[Any]) -> list[Any]:
         values = list(balls)
@@ -63,11 +65,39 @@ class _Tape:
         return [values[i] for i in self._outputs]
 
     def _add(self, node: sp.Expr) -> int:
+        if node not in self._place and self._centred and node not in self._whole and _is_curved(node):
+            form = _MeanValue(node)
+            self._steps.append((form, [self._place[symbol] for symbol in form.symbols]))
+            self._place[node], self.cost = len(self._place), self.cost + form.cost
         if node not in self._place:
             operands = list(map(self._add, node.args[:1] if node.is_Pow and node.exp.is_Rational else node.args))
             self._steps.append((_operation(node), operands))
             self._place[node] = len(self._place)
         return self._place[node]
+
+
+def _is_curved(node: sp.Expr) -> bool:
+    is_polynomial = node.is_Add and all(
+        part.is_Atom or part.is_Add or part.is_Mul or (part.is_Pow and part.exp.is_Integer and part.exp > 0)
+        for part in nodes(node)
+    )
+    return bool(is_polynomial) and not is_affine(node, symbols_in(node))
+
+
+class _MeanValue:
+    """A polynomial that was multiplied out, such as (x − 1)², is otherwise far too wide near where its terms cancel."""
+
+    def __init__(self, node: sp.Expr) -> None:
+        self.symbols = symbols_in(node)
+        self._value = _Tape([node], self.symbols)
+        self._slopes = _Tape([partial_derivative(node, symbol) for symbol in self.symbols], self.symbols)
+        self.cost = 2 * self._value.cost + self._slopes.cost
+
+    def __call__(self, *given: Any) -> Any:
+        balls, middle = list(given), [ball.mid() for ball in given]
+        changes = (slope * (ball - at) for slope, ball, at in zip(self._slopes(balls), balls, middle, strict=True))
+        plain, centred = self._value(balls)[0], sum(changes, self._value(middle)[0])
+        return plain.intersection(centred) if plain.is_finite() and centred.is_finite() else plain
 
 
 def _operation(node: sp.Expr) -> Callable[..., Any]:
@@ -140,7 +170,7 @@ class _Search:
             not n.args or n.is_Add or n.is_Mul or n.is_Pow or isinstance(n, _SMOOTH) for n in nodes(expression)
         )
         slopes = [partial_derivative(expression, symbol) for symbol in variables] if smooth else []
-        self.value, self.slopes = _Tape([expression], variables), _Tape(slopes, variables)
+        self.value, self.slopes = _Tape([expression], variables, centred=True), _Tape(slopes, variables)
         at_rest, self.hessian, self.is_quadratic = dict.fromkeys(errors, sp.S.Zero), None, False
         if errors and smooth and all(normal_form(each, at_rest).is_zero for each in (expression, *slopes[: self.size])):
             entries = [partial_derivative(slope, error) for slope in slopes[: self.size] for error in errors]
@@ -229,6 +259,9 @@ def enclose(
 ) -> Enclosure:
     """Is the expression positive wherever the errors are not zero? `limits` bound expressions in its symbols."""
     limits = limits or {}
+    if sum(isinstance(node, sp.exp) and node.has(*errors) for node in nodes(expression)) > 1:
+        # A normal form splits a Gaussian into factors that are each huge or tiny.
+        expression = sp.powsimp(sp.expand_mul(expression, deep=False), deep=True, combine="exp")
     expression, box = _bounded(expression, list(errors), ranges, symbols_in(*limits))
     others = [symbol for symbol in symbols_in(expression) if symbol not in errors]
     variables = [*errors, *others]
@@ -318,9 +351,6 @@ def _bounded(
             box[changes[node]] = bounds_of_node(node, ranges)
     # A symbol that is only ever an angle stays itself, so that a counterexample can name it.
     result = expression.xreplace(changes)
-    own = {
-        angle: symbol
-        for symbol, angle in angles.items()
-        if symbol.is_Symbol and symbol not in (*ranges, *elsewhere) and not result.has(symbol) and not symbol.is_nonnegative
-    }
+    taken = {*ranges, *elsewhere, *symbols_in(result)}
+    own = {angle: s for s, angle in angles.items() if s.is_Symbol and s not in taken and not s.is_nonnegative}
     return result.xreplace(own), box | dict.fromkeys(own.values(), turn)

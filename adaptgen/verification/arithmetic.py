@@ -28,7 +28,7 @@ _CLEAR = 1e-9  # of a guard's boundary, at a point that is only within rounding 
 
 def arithmetic_claim(loop: Loop, groups: list[Storage]) -> Claim:
     check = _Domains(loop, groups)
-    hazards = list(dict.fromkeys(loop.law.hazards))
+    hazards = list(dict.fromkeys(part for hazard in loop.law.hazards for part in _parts(hazard)))
     claims = [check.judge(hazard) for hazard in hazards if check.is_the_models(hazard)]
     if (verdict := weakest(claims)) is not Verdict.PROVED:
         return next(claim for claim in claims if claim.verdict is verdict)
@@ -74,7 +74,8 @@ class _Domains:
         statement = f"{text(hazard.value)}, in {hazard.operation}, is {hazard.needs}"
         value, guard = (each.xreplace(self.loop.subject.tunables) for each in (hazard.value, hazard.guard))
         ranges = {self.positive.get(symbol, symbol): ends for symbol, ends in self.ranges.items()}
-        if guard == sp.false or _holds(*(each.xreplace(self.positive) for each in (value, guard)), hazard.needs, ranges):
+        signed, signed_guard = (each.xreplace(self.positive) for each in (value, guard))
+        if guard == sp.false or _holds(signed, signed_guard, hazard.needs, ranges):
             return Claim(_NAME, Verdict.PROVED, statement)
         found = [enclose(sign * value, (), self.ranges) for sign in _signs(hazard.needs)]
         if any(each.is_proved for each in found):
@@ -94,6 +95,17 @@ class _Domains:
         return Claim(_NAME, Verdict.REFUTED, f"within the declared ranges it is false that {statement}", named(point))
 
 
+def _parts(hazard: Hazard) -> Iterator[Hazard]:
+    """A divisor is zero where one of its factors is."""
+    value = hazard.value
+    is_power = isinstance(value, sp.Abs) or (value.is_Pow and value.exp.is_number)
+    if hazard.needs != "not zero" or not (value.is_Mul or is_power):
+        yield hazard
+        return
+    for part in value.args:
+        yield from () if part.is_number else _parts(replace(hazard, value=part))
+
+
 def _is_partial(node: sp.Basic) -> bool:
     if node.is_Pow:
         return not (node.exp.is_Integer and node.exp > 0)
@@ -106,10 +118,6 @@ def _signs(needs: str) -> tuple[int, ...]:
 
 def _holds(value: sp.Expr, guard: sp.Basic, needs: str, ranges: Ranges) -> bool:
     """In exact arithmetic."""
-    if needs == "not zero" and value.is_Mul:
-        return all(_holds(factor, guard, needs, ranges) for factor in value.args)
-    if needs == "not zero" and (isinstance(value, sp.Abs) or (value.is_Pow and value.exp.is_number)):
-        return _holds(value.args[0], guard, needs, ranges)
     needed = Positivity.SEMIDEFINITE if needs == "not negative" else Positivity.STRICT
     if value.is_positive or (value.is_nonnegative and needs == "not negative"):
         return True
@@ -126,7 +134,8 @@ def _is_guarded(guard: sp.Basic, value: sp.Expr, needs: str, needed: Positivity)
     for test in sp.And.make_args(guard):
         if isinstance(test, sp.Ne) and needs == "not zero":
             difference, parts = test.lhs - test.rhs, symbols_in(value)
-            if difference.xreplace({value: sp.S.Zero, -value: sp.S.Zero}) == 0 or sp.cancel(value / difference).is_nonzero:
+            at_zero = difference.xreplace({value: sp.S.Zero, -value: sp.S.Zero})
+            if at_zero == 0 or sp.cancel(value / difference).is_nonzero:
                 return True
             # A norm is zero only at rest, and there the guard is false.
             is_shut = difference.xreplace(dict.fromkeys(parts, sp.S.Zero)) == 0

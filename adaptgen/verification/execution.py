@@ -7,7 +7,7 @@ taken at its contract: its unknown moves at a rate for which the residual that i
 
 import operator
 from collections import defaultdict
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from itertools import count
 from typing import Any
@@ -18,7 +18,6 @@ import sympy as sp
 from adaptgen.algebra.budget import check_time
 from adaptgen.algebra.calculus import differentiator, partial_derivative
 from adaptgen.algebra.exact import Cells, cells_of, map_cells, symbols_in
-from adaptgen.algebra.floats import Array
 from adaptgen.algebra.symbols import Auxiliary, symbol_array
 from adaptgen.claims import Subject
 from adaptgen.program import nodes
@@ -30,7 +29,6 @@ from adaptgen.program.statements import (
     Comment,
     Declare,
     For,
-    Function,
     If,
     Return,
     Solver,
@@ -151,16 +149,6 @@ def read_law(subject: Subject) -> ContinuousLaw:
     return ContinuousLaw(rates, results, weights, machine.sums, jumps, balances, machine.computed, machine.hazards)
 
 
-def run_helper(subject: Subject, function: Function, arguments: Mapping[str, Any]) -> Array:
-    """A helper with no loop or branch, on numbers. It fills its last parameter."""
-    machine, (*given, result) = _Machine(subject), function.parameters
-    machine.values |= {each: map_cells(sp.Float, np.array(arguments[each.name], dtype=float)) for each in given}
-    machine.values[result] = np.zeros(_sizes(result.shape), object)
-    machine.settle = sp.N
-    machine.run(function.body)
-    return machine.values[result].astype(float)
-
-
 class _FirstOrder:
     """Expands in the sample time. The elements of an array share most of their parts, so each is expanded once."""
 
@@ -196,7 +184,6 @@ def _sizes(shape: nodes.Shape) -> tuple[int, ...]:
 class _Machine:
     def __init__(self, subject: Subject) -> None:
         self.sums, self.expand = BankSums(), _FirstOrder()
-        self.settle: Callable[[sp.Expr], sp.Expr] = self.expand.truncated
         self.values = dict(subject.symbols)
         self.given = {variable for variable in subject.symbols if variable.scope is Scope.LOCAL}
         self.counters: dict[Variable, int] = {}
@@ -279,7 +266,7 @@ class _Machine:
             value = cells_of(self._evaluate(target) + value)
         variable = target.variable
         updated = self.values[variable].copy() if variable in self.values else np.empty(_sizes(variable.shape), object)
-        updated[self._index(target)] = map_cells(self.settle, value)
+        updated[self._index(target)] = map_cells(self.expand.truncated, value)
         self.values[variable] = updated
 
     def _index(self, view: View) -> tuple[Any, ...]:

@@ -12,7 +12,15 @@ from adaptgen.algebra.symbols import TIME, Auxiliary
 from adaptgen.algebra.text import text
 from adaptgen.claims import LyapunovArgument
 from adaptgen.verification.attempts import attempt, attempt_all
-from adaptgen.verification.definiteness import Proof, counterexample, hint, listed, prove_definite, ranged_signals, with_true_functions
+from adaptgen.verification.definiteness import (
+    Proof,
+    counterexample,
+    hint,
+    listed,
+    prove_definite,
+    ranged_signals,
+    with_true_functions,
+)
 from adaptgen.verification.functions import displacement_claim, function_claims, jump_claims, without_stability
 from adaptgen.verification.loop import Loop, Values
 from adaptgen.verification.matching import Match, completions, match, no_values_decrease

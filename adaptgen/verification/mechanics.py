@@ -1,6 +1,6 @@
 """The claims about a mechanical plant: its mass matrix, its skew symmetry, and a large one's regressor."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 import numpy as np
 import sympy as sp
@@ -14,8 +14,7 @@ from adaptgen.algebra.mechanics import Mechanism
 from adaptgen.algebra.normal_form import normal_form
 from adaptgen.algebra.signs import Positivity
 from adaptgen.claims import Subject
-from adaptgen.program.statements import Call, walk
-from adaptgen.verification.execution import run_helper
+from adaptgen.verification.large_plant import run_helpers, signals_of
 from adaptgen.verification.sampling import named, sign_at
 from adaptgen.verification.verdicts import Claim, Verdict
 
@@ -77,7 +76,7 @@ def mechanics_claims(subject: Subject) -> Iterator[Claim]:
 def _regressor(subject: Subject, mechanism: Mechanism) -> Claim:
     """The step's own functions, against differences of the Lagrangian. Christoffel's C is skew-compatible."""
     assert mechanism.regressor
-    energy, count = _Energy(subject, mechanism, 3), mechanism.parameters.size
+    energy = _Energy(subject, mechanism, 3)
     v, a, w, s = np.random.RandomState(1).uniform(-1, 1, (4, len(mechanism.q), 3))
     turning = energy.slope(v, s, w) + energy.slope(w, s, v) - energy.slope(s, v, w)
     expected = (
@@ -85,35 +84,19 @@ def _regressor(subject: Subject, mechanism: Mechanism) -> Claim:
         + turning / 2
         - (energy.value(0 * s, _STEP * s) - energy.value(0 * s, -_STEP * s)) / (2 * _STEP)
     )
-    calls = [each.function for each in walk(subject.step.functions[0].body) if isinstance(each, Call)]
-    helpers = {f: f.name.rstrip("_0123456789") for f in calls if f.parameters and f.parameters[-1].name == "result"}
-    worst = 0.0
-    for k in range(3):
-        at = {symbol: column[k : k + 1] for symbol, column in energy.columns.items()}
-        signals = [
-            symbol
-            for symbol in symbols_in(mechanism.lagrangian)
-            if symbol not in {*mechanism.q, *mechanism.v, *subject.unknowns}
-        ]
-        given = {
-            "q": [at[each].item() for each in mechanism.q],
-            "v": v[:, k],
-            "acceleration": a[:, k],
-            "velocity": w[:, k],
-            "signal": s[:, k],
-        }
-        given |= {
-            "parameters": [evaluate(each, at).item() for each in mechanism.parameters],
-            "signals": [at[each].item() for each in signals],
-        }
-        found = {}
-        for function, kind in helpers.items():
-            found[kind] = given["terms" if kind == "mechanics_terms" else kind] = run_helper(subject, function, given)
-        known = s[:, k] @ found.get("known_forces", 0 * s[:, k])
-        powers = [s[:, k] @ found[kind] for kind in found.keys() & {"regressor_times"}]
-        powers += [found[kind] @ given["parameters"] for kind in found.keys() & {"times_regressor"} if count]
-        powers += [s[:, k] @ found[kind] @ given["parameters"] for kind in found.keys() & {"form_regressor"}]
-        worst = max([worst, *(abs(power + known - expected[k]) / np.abs(expected).max() for power in powers)])
+    given = {"v": v, "acceleration": a, "velocity": w, "signal": s}
+    operands = {"q": [*mechanism.q], "parameters": [*mechanism.parameters], "signals": signals_of(subject, mechanism)}
+    for name, parts in operands.items():
+        given[name] = np.reshape([np.broadcast_to(evaluate(each, energy.columns), 3) for each in parts], (-1, 3))
+    found = run_helpers(subject, given)
+    known = (s * found.get("known_forces", 0)).sum(axis=0)
+    products: dict[str, Callable[[Array], Array]] = {
+        "regressor_times": lambda forces: s * forces,
+        "times_regressor": lambda slopes: slopes * given["parameters"],
+        "form_regressor": lambda matrix: s * (matrix * given["parameters"]).sum(axis=1),
+    }
+    powers = [products[kind](found[kind]).sum(axis=0) for kind in found.keys() & products.keys()]
+    worst = np.max([abs(power + known - expected).max() for power in powers], initial=0) / np.abs(expected).max()
     detail = "the step's regressor gives the Lagrangian's dynamics, with dM/dt - 2C skew-symmetric"
     if worst < _AGREEMENT:
         return Claim("regressor", Verdict.SAMPLED, f"{detail}, to 7 digits at 3 random points")

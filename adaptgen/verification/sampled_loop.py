@@ -1,12 +1,13 @@
 """Is the loop still stable when it is sampled, and by what margins?
 
-A small disturbance is carried through the scenario by the linearised loop, frozen at each operating point for its share
-of the time. The sampled loop is unstable if that grows far more than under the continuous-time law. Directions that
+Small disturbances are carried through the scenario by the linearised loop, frozen at each operating point for its share
+of the time. The sampled loop is unstable if they grow far more than under the continuous-time law. Directions that
 nothing excites neither grow nor decay under either, so they cannot count against a design.
 """
 
 import math
 from collections.abc import Callable
+from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
@@ -16,7 +17,7 @@ from adaptgen.algebra.budget import check_time
 from adaptgen.algebra.floats import Array
 from adaptgen.algebra.symbols import TIME
 from adaptgen.algebra.text import text
-from adaptgen.claims import Operation
+from adaptgen.claims import Learned, Operation
 from adaptgen.verification.definiteness import listed
 from adaptgen.verification.linearisation import Linearisation, NotLinearisedError, linearise
 from adaptgen.verification.loop import Loop, Values
@@ -27,18 +28,52 @@ from adaptgen.verification.verdicts import Claim, Verdict
 _NAME = "sampled_loop"
 _GROWTH = 1e3  # beside the continuous-time law's
 _LAPS = 2  # the scenario is run through 2**_LAPS times, so that slow growth shows
-_POINTS, _WORK, _MOST_STATES = 48, 3e6, 600
+_POINTS, _ROWS, _WORK = 384, 2400, 1.5e7  # the most points, points·states, and points·states³
+_MOST_STATES = 600
+_NEAR, _FINER = 3, 8  # a gain margin below the first is found at the second times as many points
+_DRIFT = 0.1  # a gain margin that a delay leaves above this can be regained by learning a stiffer feedback
+_FEATURES = 0.7  # a gain margin above this is within the scatter of K(x, x) over random features
 _SECTIONS = 4  # all-pass filters that stand in for a delay. Up to this many samples they are exact.
 _WIDEST = 1e6  # of gain margins that are looked for
+
+
+def _exponential(matrices: Array) -> Array:
+    """By scaling and squaring, all at once. scipy takes them one by one."""
+    halvings = max(0, math.frexp(np.abs(matrices).sum(axis=-1).max())[1] + 2)
+    # The identity is left out until the end, or a slow mode beside a fast one would be lost in rounding.
+    small, change = matrices / 2.0**halvings, np.zeros_like(matrices)
+    for order in range(12, 0, -1):
+        change = (small + small @ change) / order
+    for _ in range(halvings):
+        change = change @ change + 2 * change
+    return change + np.eye(matrices.shape[-1])
+
+
+def _then(first: Array, second: Array) -> Array:
+    """Along axis 1, a stretch of time has its transition matrix, and the covariance of the disturbances met in it."""
+    moved = second[:, :1] @ first
+    moved[:, 1] = moved[:, 1] @ second[:, 0].swapaxes(-1, -2) + second[:, 1]
+    return moved
+
+
+def _accumulated(stretches: Array) -> Array:
+    """From the start to the end of each. Pairs are joined first, so that numpy has few calls."""
+    result = stretches.copy()
+    if len(stretches) > 1:
+        result[1::2] = _accumulated(_then(stretches[:-1:2], stretches[1::2]))
+        result[2::2] = _then(result[1:-1:2], stretches[2::2])
+    return result
 
 
 class SampledLoop:
     def __init__(self, linear: Linearisation, dt: float, seconds: float, plants: int) -> None:
         self.linear, self.dt, self.plants = linear, dt, plants
         self.size, self.points = sum(linear.sizes), len(linear.rates) // plants
-        self.samples = max(1, round(seconds / dt / self.points))
+        self.length = max(1, round(seconds / dt))
+        self.samples = round(self.length / self.points)
         plant, internal, _ = np.cumsum(linear.sizes)
         self.x, self.z, self.theta = slice(0, plant), slice(plant, internal), slice(internal, self.size)
+        self.closed = linear.rates[..., : self.size] + linear.rates[..., self.size :] @ linear.controls
 
     def is_stable(self, gain: float = 1, delay: int = 0) -> bool:
         return not self.failures(gain, delay).any()
@@ -58,32 +93,26 @@ class SampledLoop:
 
     @cached_property
     def continuous(self) -> Array:
-        from scipy.linalg import expm  # slow to import
-
-        rates = self.linear.rates
-        closed = rates[..., : self.size] + rates[..., self.size :] @ self.linear.controls
         with np.errstate(all="ignore"):
-            return self._growth(expm(closed * self.dt * self.samples))
+            return self._growth(_exponential(self.closed * self.dt * self.samples))
 
     def _growth(self, spans: Array) -> Array:
-        spans = spans.reshape(self.plants, self.points, *spans.shape[1:])
-        products = [spans[:, 0]]
-        for point in range(1, self.points):
-            products.append(spans[:, point] @ products[-1])
+        """A fresh disturbance comes at every point, or else a long decay would hide a later burst."""
+        spans = spans.reshape(self.plants, self.points, *spans.shape[1:]).swapaxes(0, 1)
+        fresh = np.broadcast_to(np.diag(np.arange(spans.shape[-1]) < self.size), spans.shape)
+        carried = [_accumulated(np.stack([spans, fresh], axis=1))]
         for _ in range(_LAPS):
-            products.append(products[-1] @ products[-1])
-        sizes = np.abs(np.array(products)[..., : self.size, : self.size]).max(axis=(0, 2, 3))
-        return np.maximum(sizes, 1)
+            carried.append(_then(carried[-1][-1:], carried[-1][-1:]))
+        spreads = np.concatenate([each[:, 1].diagonal(0, 2, 3)[..., : self.size] for each in carried])
+        return np.sqrt(np.abs(spreads).max(axis=(0, 2)))
 
     def _hold(self, part: slice) -> Array:
         """The integral of exp(A s) over a sample, for one part's own dynamics with all else held."""
-        from scipy.linalg import expm
-
         own = self.linear.rates[:, part, part] * (1 - self.linear.discrete[part, None])
         size = own.shape[1]
         augmented = np.zeros((len(own), 2 * size, 2 * size))
         augmented[:, :size] = np.concatenate([own, np.broadcast_to(np.eye(size), own.shape)], axis=2) * self.dt
-        return expm(augmented)[:, :size, size:] if size else own
+        return _exponential(augmented)[:, :size, size:] if size else own
 
     @cached_property
     def _holds(self) -> list[Array]:
@@ -117,59 +146,84 @@ def sampled_loop_claim(loop: Loop, checks: list[LyapunovCheck], operation: Opera
     try:
         if size > _MOST_STATES:
             raise NotLinearisedError(f"it has more than {_MOST_STATES} states and estimates")
-        points = OperatingPoints(loop, operation, ideal, int(np.clip(_WORK / size**3, 2, _POINTS)))
-        with np.errstate(all="ignore"):
-            linear = linearise(loop, checks, points)
-        if not (np.isfinite(linear.rates).all() and np.isfinite(linear.controls).all()):
-            raise NotLinearisedError("at zero error it has no derivative, or its reference could not be followed")
+        size += 2 * min(len(loop.law.results), len(loop.subject.plant))  # about what a delay adds
+        few = int(np.clip(min(_ROWS / size, _WORK / size**3), 2, _POINTS))
+        sampled, points = _sampled(loop, checks, operation, ideal, few)
+        # Few points may overrate a peak, or miss it.
+        if sampled.samples > 1 and not all(sampled.is_stable(gain, operation.delay) for gain in (1, _NEAR)):
+            sampled, points = _sampled(loop, checks, operation, ideal, _FINER * few)
     except (NotLinearisedError, np.linalg.LinAlgError) as error:
         return Claim(_NAME, Verdict.UNDECIDED, f"the loop was not linearised, because {error}; check dt by simulation")
     except NoValueError as error:
         detail = f"{text(error.args[0])} has no value in the default scenario; give it true=, range= or simulated="
         return Claim(_NAME, Verdict.UNDECIDED, detail)
-    dt, delay = float(loop.subject.dt), operation.delay
-    sampled = SampledLoop(linear, dt, operation.seconds, len(points.plants))
+    return _verdict(sampled, points, [learned for check in checks for learned in check.learned if learned.method])
+
+
+def _sampled(
+    loop: Loop, checks: list[LyapunovCheck], operation: Operation, ideal: Values, most: int
+) -> tuple[SampledLoop, OperatingPoints]:
+    samples = max(1, round(operation.seconds / float(loop.subject.dt)))
+    points = OperatingPoints(loop, operation, ideal, samples // math.ceil(samples / most))
+    with np.errstate(all="ignore"):
+        linear = linearise(loop, checks, points)
+    if not (np.isfinite(linear.rates).all() and np.isfinite(linear.controls).all()):
+        raise NotLinearisedError("at zero error it has no derivative, or its reference could not be followed")
+    sampled = SampledLoop(linear, float(loop.subject.dt), operation.seconds, len(points.plants))
     if not (sampled.continuous < 1e12).all():
-        return Claim(
-            _NAME, Verdict.UNDECIDED, "frozen at its operating points, even the continuous-time loop runs away"
-        )
-    figures = {"gain_margin": _gain_margin(sampled, 0), "excited": _excited(linear, len(points.times))}
-    if linear.controls.size:
+        raise NotLinearisedError("frozen at its operating points, even the continuous-time loop runs away")
+    return sampled, points
+
+
+def _verdict(sampled: SampledLoop, points: OperatingPoints, functions: list[Learned]) -> Claim:
+    operation, dt, delay = points.operation, sampled.dt, points.operation.delay
+    figures = {"gain_margin": _gain_margin(sampled, 0), "excited": _excited(sampled, len(points.times))}
+    if sampled.linear.controls.size:
         figures["gain_margin_delayed"] = _gain_margin(sampled, max(delay, 1))
         figures["delay_margin"] = _delay_margin(sampled)
-    where = f"at dt = {dt:g} s" + f" with {delay} samples of delay" * bool(delay)
-    failures = sampled.failures(1, delay)
-    if not failures.any():
-        true = {s: v for s, v in operation.values.items() if s in loop.subject.unknowns and v.is_number}
-        tried = [listed(true)] * bool(true) + [f"{sum(map(bool, points.plants))} corners of the ranges"] * bool(
-            points.plants[-1]
-        )
+    limit = figures.get("gain_margin_delayed" if delay else "gain_margin", figures["gain_margin"])
+    where = f"at dt = {dt:g} s" + f" with {_samples(delay)} of delay" * bool(delay)
+    if limit and (unknown := [each.name for each in functions if each.self_gain is None]):
         detail = (
-            f"the linearised loop is stable {where}, along {operation.name}"
-            + f" for {' and '.join(tried)}" * bool(tried)
+            f"the linearised loop is stable {where} if the kernel K(x, x) of {', '.join(unknown)} stays below "
+            f"{limit:.3g}; for a network that is the squared slope of its value in its weights. Check by simulation"
         )
-        return Claim(_NAME, Verdict.SAMPLED, f"{detail}; {_margins(figures, dt, delay)}", figures=figures)
-    return _failure(sampled, points, int(failures.argmax()), where, figures)
+        return Claim(_NAME, Verdict.UNDECIDED, detail, figures={"largest_kernel": limit})
+    if (failures := sampled.failures(1, delay)).any():
+        linear, undelayed = sampled.linear, figures["gain_margin"]
+        doubt = linear.doubt or linear.learning_doubt * bool(limit)
+        if not doubt and functions and limit > _FEATURES:
+            doubt = "a function's gain varies by as much"
+        elif not doubt and linear.learns_feedback and limit > _DRIFT and undelayed > 1:
+            doubt = "the oscillation may teach the estimates a stiffer feedback, which ends it"
+        return replace(_failure(sampled, points, int(failures.argmax()), where, limit, doubt), figures=figures)
+    true = {s: v for s, v in operation.values.items() if s in points.loop.subject.unknowns and v.is_number}
+    corners = sum(map(bool, points.plants))
+    tried = " and ".join([listed(true)] * bool(true) + [f"{corners} corners of the ranges"] * bool(corners))
+    detail = f"at zero error with ideal estimates, the linearised loop is stable {where}, along {operation.name}"
+    detail += f" for {tried}" * bool(tried)
+    return Claim(_NAME, Verdict.SAMPLED, f"{detail}; {_margins(figures, sampled, delay)}", figures=figures)
 
 
-def _failure(sampled: SampledLoop, points: OperatingPoints, plant: int, where: str, figures: dict[str, float]) -> Claim:
+def _failure(sampled: SampledLoop, points: OperatingPoints, plant: int, where: str, limit: float, doubt: str) -> Claim:
     delay, own = points.operation.delay, slice(plant * sampled.points, (plant + 1) * sampled.points)
     radii = np.abs(np.linalg.eigvals(sampled.step(1, delay)[own])).max(axis=1)
-    worst = own.start + int(radii.argmax())
-    limit = figures.get("gain_margin_delayed" if delay else "gain_margin", figures["gain_margin"])
-    remedy = (
-        f"multiply the adaptation gains by less than {limit:.3g}" if limit > 1 / _WIDEST else "lower the feedback gains"
-    )
+    # Beyond what the continuous-time loop does when it is frozen at the same point.
+    excess = np.log(radii) - sampled.dt * np.maximum(np.linalg.eigvals(sampled.closed[own]).real.max(axis=1), 0)
+    worst = int(excess.argmax())
+    remedy = f"multiply the adaptation gains by less than {limit:.3g}" if limit else "lower the feedback gains"
     detail = (
-        f"the loop is stable in continuous time, but not {where}: at t = {points.columns[TIME][worst]:.4g} s a "
-        f"disturbance grows {radii.max():.6g} times in each sample; {remedy}, or sample faster"
+        f"the loop is stable in continuous time, but not {where}: at t = {points.times[worst]:.4g} s a "
+        f"disturbance grows {radii[worst]:.6g} times in each sample; {remedy}, or sample faster"
     )
-    if not sampled.linear.is_exact or radii.max() <= 1:
-        detail = f"with ideal values that may not be the only ones, or terms left out, it seems that {detail}"
-        return Claim(_NAME, Verdict.UNDECIDED, detail, figures=figures)
+    # An unexcited direction has a radius of 1, which rounding may put on either side.
+    if excess[worst] * sampled.length * 2**_LAPS < 1:
+        doubt = "no one point accounts for the growth"
+    if doubt:
+        return Claim(_NAME, Verdict.UNDECIDED, f"it seems that {detail}. But {doubt}, so check by simulation")
     named = {*points.loop.subject.plant, *points.loop.subject.inputs, *points.loop.subject.unknowns, TIME}
-    point = {symbol.name: float(column[worst]) for symbol, column in points.columns.items() if symbol in named}
-    return Claim(_NAME, Verdict.REFUTED, detail, dict(sorted(point.items())), figures)
+    point = {symbol.name: float(column[own][worst]) for symbol, column in points.columns.items() if symbol in named}
+    return Claim(_NAME, Verdict.REFUTED, detail, dict(sorted(point.items())))
 
 
 def _last(holds: Callable[[float], bool], low: float, high: float, whole: bool = False) -> float:
@@ -182,39 +236,43 @@ def _last(holds: Callable[[float], bool], low: float, high: float, whole: bool =
 
 
 def _gain_margin(sampled: SampledLoop, delay: int) -> float:
-    low, high = (1.0, _WIDEST) if sampled.is_stable(1, delay) else (1 / _WIDEST, 1.0)
+    """Zero if the feedback is unstable however slowly it learns."""
+    if sampled.is_stable(1, delay):
+        low, high = 1.0, _WIDEST
+    elif sampled.is_stable(_WIDEST**-2, delay):
+        low, high = _WIDEST**-2, 1.0
+    else:
+        return 0.0
     return high if sampled.is_stable(high, delay) else _last(lambda gain: sampled.is_stable(gain, delay), low, high)
 
 
 def _delay_margin(sampled: SampledLoop) -> float:
     """In samples. Delays are doubled, because a long one can be stable again."""
-    longest, delay = sampled.samples * sampled.points, 1
-    while delay < longest and sampled.is_stable(1, delay):
-        delay *= 2
-    return (
-        _last(lambda each: sampled.is_stable(1, int(each)), delay // 2, delay, whole=True)
-        if 1 < delay < longest
-        else delay // 2
-    )
+    longest, stable, delay = sampled.length, 0, 1
+    while stable < longest and sampled.is_stable(1, delay):
+        stable, delay = delay, min(2 * delay, longest)
+    return _last(lambda each: sampled.is_stable(1, int(each)), stable, delay, whole=True)
 
 
-def _excited(linear: Linearisation, points: int) -> float:
+def _excited(sampled: SampledLoop, points: int) -> float:
     """How many combinations of the estimates reach the plant or a predictor, somewhere along the scenario."""
-    size, first = sum(linear.sizes), sum(linear.sizes[:2])
-    effects = (linear.rates[:, :first, :size] + linear.rates[:, :first, size:] @ linear.controls)[:points, :, first:]
-    columns = effects.reshape(-1, linear.sizes[2])
+    columns = sampled.closed[:points, : sampled.theta.start, sampled.theta].reshape(-1, sampled.linear.sizes[2])
     return float(np.linalg.matrix_rank(columns / np.maximum(np.linalg.norm(columns, axis=0), 1e-9), tol=1e-4))
 
 
-def _margins(figures: dict[str, float], dt: float, delay: int) -> str:
-    def times(margin: float) -> str:
-        return f"{'over ' * (margin >= _WIDEST)}{float(f'{margin:.3g}'):,.10g}"
+def _samples(count: float) -> str:
+    return f"{count:,.0f} sample{'s' * (count != 1)}"
 
-    words = f"the adaptation gains could be {times(figures['gain_margin'])} times as high"
+
+def _margins(figures: dict[str, float], sampled: SampledLoop, delay: int) -> str:
+    def times(margin: float) -> str:
+        return f"{'over ' * (margin >= _WIDEST)}{float(f'{margin:.3g}'):,.10g} times"
+
+    words = f"the adaptation gains could be {times(figures['gain_margin'])} as high"
     if "delay_margin" not in figures:
         return words
-    late, margin = max(delay, 1), figures["delay_margin"]
-    return (
-        f"{words}, or {times(figures['gain_margin_delayed'])} times with {late} sample{'s' * (late > 1)} of delay; "
-        f"the delay margin is {margin:,.0f} sample{'s' * (margin != 1)}, or {margin * dt:.3g} s"
-    )
+    late, margin = figures["gain_margin_delayed"], figures["delay_margin"]
+    words += f", or {times(late)} with {_samples(max(delay, 1))} of delay" * bool(late)
+    if margin >= sampled.length:
+        return f"{words}; no delay within the scenario's length makes it unstable"
+    return f"{words}; the delay margin is {_samples(margin)}, or {margin * sampled.dt:.3g} s"

@@ -20,7 +20,7 @@ _MOST_ESTIMATES = 128
 def structure_claims(check: LyapunovCheck, argued: list[Claim]) -> Iterator[Claim]:
     """Only where the design has that form: a constant P and gain, and an error that is linear with ideal estimates."""
     loop, groups, errors = check.loop, check.argument.storage, check.loop.errors
-    plain = all(g.metric is None and g.slope is None and not (g.deadzone or g.multipliers or g.momentum) for g in groups)
+    plain = all(part is None for g in groups for part in (g.metric, g.slope, g.deadzone, g.multipliers, g.momentum))
     if (
         not plain
         or loop.mechanisms
