@@ -227,6 +227,5 @@ def test_no_proof_about_a_random_system_is_contradicted_by_dense_sampling(rates)
                 assert lowest < 1e-9, name
 
     check()
-    print(dict(seen))
     # Every claim was often proved, and some were often false.
     assert min(seen.values()) >= EXAMPLES / 6, seen

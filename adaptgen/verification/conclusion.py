@@ -45,9 +45,13 @@ def conclusion(subject: Subject, checks: list[LyapunovCheck], claims: list[Claim
     sentences += [_parameters(groups, sampled.figures.get("excited") if sampled else None)] if groups else []
     sentences += map(_descent, subject.descents)
     assumed = dict.fromkeys(kind for kind, claim in kinds if claim.verdict is Verdict.ASSUMED)
+    # The arithmetic and a mass matrix use ranges too, and bring no assumption of their own.
+    assumed |= dict.fromkeys(["ranges"] * any(s not in subject.unknowns | subject.tunables for s in subject.ranges))
     sentences += [_LOST[kind] for kind in assumed if kind in _LOST]
     if others := [kind for kind in assumed if kind not in _LOST]:
         sentences.append(f"All of this takes {', '.join(others)} as given")
+    if subject.tunables:
+        sentences.append("Where a claim names the value of a tunable, other values are not covered")
     if checks and not (sampled and sampled.verdict is Verdict.SAMPLED):
         sentences.append("It was not shown that dt is short enough")
     return Claim("conclusion", verdict, ". ".join(sentences) + ".")

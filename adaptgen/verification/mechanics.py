@@ -25,7 +25,8 @@ _STEP, _AGREEMENT = 1e-5, 1e-7  # of central differences
 def mass_claim(subject: Subject, mechanism: Mechanism) -> Claim:
     name, statement = "mass_matrix", "the mass matrix is positive definite"
     if not mechanism.is_large and definiteness(mechanism.mass, subject.ranges) >= Positivity.DEFINITE:
-        return Claim(name, Verdict.PROVED, statement)
+        ranged = not subject.ranges.keys().isdisjoint(symbols_in(*mechanism.mass.flat))
+        return Claim(name, Verdict.PROVED, statement + " on the declared ranges" * ranged)
     kinetic = sp.S.Zero if mechanism.is_large else sp.Add(*(mechanism.mass * np.outer(mechanism.v, mechanism.v)).flat)
     if enclose(
         kinetic.xreplace(subject.tunables),

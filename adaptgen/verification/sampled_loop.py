@@ -28,8 +28,8 @@ from adaptgen.verification.verdicts import Claim, Verdict
 _NAME = "sampled_loop"
 _GROWTH = 1e3  # beside the continuous-time law's
 _LAPS = 2  # the scenario is run through 2**_LAPS times, so that slow growth shows
-_POINTS, _ROWS, _WORK = 384, 2400, 1.5e7  # the most points, points·states, and points·states³
-_MOST_STATES = 600
+_POINTS, _ROWS, _WORK = 384, 2700, 3.4e7  # the most points, points·states, and points·states³
+_MOST_STATES, _ROUGH = 600, 32  # with fewer points than the second, the margins come with a warning
 _NEAR, _FINER = 3, 8  # a gain margin below the first is found at the second times as many points
 _DRIFT = 0.1  # a gain margin that a delay leaves above this can be regained by learning a stiffer feedback
 _FEATURES = 0.7  # a gain margin above this is within the scatter of K(x, x) over random features
@@ -200,9 +200,12 @@ def _verdict(sampled: SampledLoop, points: OperatingPoints, functions: list[Lear
     true = {s: v for s, v in operation.values.items() if s in points.loop.subject.unknowns and v.is_number}
     corners = sum(map(bool, points.plants))
     tried = " and ".join([listed(true)] * bool(true) + [f"{corners} corners of the ranges"] * bool(corners))
-    detail = f"at zero error with ideal estimates, the linearised loop is stable {where}, along {operation.name}"
+    detail = f"at zero error with ideal estimates, the linearised loop is stable {where}, "
+    detail += f"at {sampled.points} points along {operation.name}"
     detail += f" for {tried}" * bool(tried)
-    return Claim(_NAME, Verdict.SAMPLED, f"{detail}; {_margins(figures, sampled, delay)}", figures=figures)
+    detail += f"; {_margins(figures, sampled, delay)}"
+    detail += ". So few points can miss a peak" * (sampled.points < min(_ROUGH, sampled.length))
+    return Claim(_NAME, Verdict.SAMPLED, detail, figures=figures)
 
 
 def _failure(sampled: SampledLoop, points: OperatingPoints, plant: int, where: str, limit: float, doubt: str) -> Claim:
