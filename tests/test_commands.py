@@ -184,6 +184,7 @@ PAGES_WITH_PYTHON = (
     "sizing",
     "mechanics",
     "limits",
+    "deployment",
 )
 
 

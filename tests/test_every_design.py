@@ -16,13 +16,15 @@ from adaptgen.model.loader import shipped_models
 NOT_PROVED = {
     "arm_by_hand": {"positive_definite": "sampled"},
     "seven_link_arm": dict.fromkeys(["mass_matrix", "positive_definite", "regressor"], "sampled"),
+    # Nothing keeps their estimate of the input gain from zero.
+    **{name: {"arithmetic": "undecided"} for name in ("indirect", "indirect_tracking")},
     "double_well": {"convex_loss": "undecided"},
     "no_regret_pendulum": {"closed_loop": "undecided"},
     "unstable_network": {"cancellation": "undecided", "decrease": "undecided"},
     "ten_body": {"displacement": "sampled"},
     "hybrid_predictor": {"displacement": "sampled", "intervals": "sampled"},
 }
-NOT_LINEARISED = {"seven_link_arm", "unstable_network", "twin_drives"}
+NOT_LINEARISED = {"unstable_network", "twin_drives"}
 ASSUMPTIONS = {
     "lti_fourier": {"approximation"},
     "quadrotor_wind": {"approximation", "limits"},

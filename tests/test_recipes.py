@@ -302,7 +302,7 @@ def test_a_predictor_with_jumps_forecasts_exactly_from_sparse_samples():
     recipes.adaptive_predictor(m, x, jump=0.9, gain=20)
     forecast = ag.simulate(m, seconds=60).learned.forecast_x_hat([0.3, 1], 2.0)
     np.testing.assert_allclose(forecast, scipy.linalg.expm(2 * np.array([[0, 1], [-4, 0]])) @ [0.3, 1], atol=2e-3)
-    assert open_claims(m) == {"reference_model": "assumed", "intervals": "assumed"}
+    assert open_claims(m) == {"reference_model": "assumed", "intervals": "sampled"}
 
 
 @pytest.mark.parametrize("form", [{"correction": 3}, {"jump": 0.5}])

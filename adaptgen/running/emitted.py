@@ -39,14 +39,16 @@ def emitted_claim(design: Design) -> Claim:
             f"in float64, {' and '.join(map(_LANGUAGES.get, found, found))} agree with the program in 40 digits "
             f"to 1e-8, at {len(exact)} random and singular samples of which {accepted} are accepted"
         )
-        return Claim(_NAME, Verdict.UNDECIDED if missing else Verdict.SAMPLED, detail + missing)
+        return Claim(_NAME, Verdict.UNDECIDED if missing or not accepted else Verdict.SAMPLED, detail + missing)
     sample = int(np.argmax(errors[worst] > _AGREEMENT))
     difference = f"{errors[worst][sample]:.2g}, at sample {sample}"
     detail = f"the {_LANGUAGES[worst]} differs from the program in 40 digits by {difference}"
     # Where rounding alone does as much, as in a fit that its first samples do not determine, no target is at fault.
     rounded = _errors(probe, _interpreted(probe, 53), exact)[: sample + 1].max()
-    if errors[worst][sample] < _WRONG or rounded > 1e-3 * errors[worst][sample]:
+    if rounded > 1e-3 * errors[worst][sample]:
         return Claim(_NAME, Verdict.UNDECIDED, f"{detail}, where the law itself is sensitive to rounding")
+    if errors[worst][sample] < _WRONG:
+        return Claim(_NAME, Verdict.UNDECIDED, f"{detail}, which is more than rounding but within a solver's tolerance")
     point = {
         f"{each.name}{list(at) or ''}": float(value[at])
         for each, value in probe.parts(probe.random_samples(_SAMPLES)[sample]).items()
