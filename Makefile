@@ -20,16 +20,7 @@ lint: .venv/installed-lint
 	$(BIN)/lint-imports
 
 bench: .venv/installed-bench
-	$(BIN)/python benchmarks/fourier_step.py
-	$(BIN)/python benchmarks/unknown_dynamics.py
-	$(BIN)/python benchmarks/barrier_step.py
-	$(BIN)/python benchmarks/laws.py
-	$(BIN)/python benchmarks/least_squares.py
-	$(BIN)/python benchmarks/arm_step.py
-	$(BIN)/python benchmarks/cortex_step.py
-	$(BIN)/python benchmarks/simulation.py
-	$(BIN)/python benchmarks/commands.py
-	$(BIN)/python benchmarks/python_step.py
+	for script in matrix cortex_step simulation sweep replay commands; do $(BIN)/python benchmarks/$$script.py || exit 1; done
 
 figures: .venv/installed-core
 	$(BIN)/python reproduction/paper_figures.py

@@ -16,10 +16,10 @@ from pathlib import Path
 
 import casadi
 import numpy as np
-from arm_step import peer_steps
+from arm_cases import peer_steps
+from bank_cases import fourier_values
 from bank_model import bank_model
-from fourier_peers import casadi_steps
-from fourier_step import problem
+from fourier_peers import Problem, casadi_steps
 
 import adaptgen as ag
 from adaptgen.backends import c
@@ -101,7 +101,7 @@ def arm(folder: Path, limited: bool) -> Case:
 
 
 def bank(n: int = 5, count: int = 200) -> Case:
-    p = problem(n, count, "float64")
+    p = Problem(*fourier_values(n, count))
     forms, frequencies, phases = casadi_steps(p), p.w, p.b
     x, weights = casadi.SX.sym("x", n), casadi.SX.sym("weights", count, n)
     results = forms["by row"].expand()(x, weights, frequencies.T, phases)

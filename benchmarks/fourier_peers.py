@@ -132,4 +132,4 @@ def casadi_runners(p: Problem) -> Runners:
     return runners
 
 
-PEERS = {"numpy": numpy_runners, "JAX": jax_runners, "numba": numba_runners, "CasADi C": casadi_runners}
+PEERS = {"numpy": numpy_runners, "JAX": jax_runners, "numba": numba_runners, "CasADi": casadi_runners}

@@ -7,7 +7,7 @@ import shlex
 import subprocess
 import tempfile
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from pathlib import Path
 
 COMPILER = shlex.split(os.environ.get("CC", "cc"))
@@ -24,23 +24,29 @@ def use_one_thread() -> None:
         os.sched_setaffinity(0, {max(os.sched_getaffinity(0))})
 
 
-def compile_library(sources: dict[str, str], *flags: str) -> ctypes.CDLL:
+def compile_library(sources: dict[str, str], *flags: str, compiler: list[str] = COMPILER) -> ctypes.CDLL:
     """Each file is compiled on its own, so a step is called as firmware would call it, and never inlined."""
     with tempfile.TemporaryDirectory() as folder:
         for name, text in sources.items():
             Path(folder, name).write_text(text)
         units = [name for name in sources if name.endswith(".c")]
-        subprocess.run([*COMPILER[:1], *FLAGS, *COMPILER[1:], *flags, "-fPIC", "-c", *units], cwd=folder, check=True)
+        subprocess.run([*compiler[:1], *FLAGS, *compiler[1:], *flags, "-fPIC", "-c", *units], cwd=folder, check=True)
         objects = [name[:-1] + "o" for name in units]
-        subprocess.run([*COMPILER, "-shared", *objects, "-o", "step.so", "-lm"], cwd=folder, check=True)
+        subprocess.run([*compiler, "-shared", *objects, "-o", "step.so", "-lm"], cwd=folder, check=True)
         return ctypes.CDLL(str(Path(folder, "step.so")))
 
 
-def best_seconds(runs: dict[str, Callable[[], object]], rounds: int = 7) -> dict[str, float]:
-    """The least time of each, taken in turns so that a slow spell of the machine falls on all alike."""
+def best_seconds(
+    runs: dict[str, Callable[[], object]], rounds: int = 7, before: Mapping | None = None
+) -> dict[str, float]:
+    """The least time of each, taken in turns so that a slow spell of the machine falls on all alike.
+
+    `before` holds what to call, untimed, ahead of a run of the same name.
+    """
     best = dict.fromkeys(runs, float("inf"))
     for _ in range(rounds):
         for name, run in runs.items():
+            (before or {}).get(name, int)()
             started = time.perf_counter()
             run()
             best[name] = min(best[name], time.perf_counter() - started)

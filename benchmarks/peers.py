@@ -1,16 +1,15 @@
-"""Running a step that is written for JAX, numba or CasADi, and setting adaptgen's own beside them."""
+"""Running a step that is written for JAX, numba or CasADi."""
 
 import ctypes
-import runpy
-import tempfile
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
 from functools import partial
 
 import casadi
 import jax
 import numba
 import numpy as np
-from harness import best_seconds, compile_library
+from harness import compile_library
 
 import adaptgen as ag
 
@@ -99,67 +98,25 @@ def compiled_runners(
     }
 
 
-_GENERATED_DRIVER = """
-#include <string.h>
-#include "bank.h"
-_Alignas(64) static bank_instance c;
-static void feed(int steps, const {real} *samples, {real} *outputs)
-{{
-    bank_inputs in;
-    bank_outputs out;
-    for (int k = 0; k < steps; ++k) {{
-        memcpy(in.x, samples + k * {n}, sizeof in.x);
-        bank_step(&c, &in, &out);
-        memcpy(outputs + k * {n}, out.{output}, sizeof out.{output});
-    }}
-}}
-void prepare(int steps, const {real} *samples, {real} *outputs)
-{{
-    bank_init(&c);
-    feed(steps, samples, outputs);
-}}
-void run(int steps, const {real} *samples, {real} *outputs)
-{{
-    {restart}
-    feed(steps, samples, outputs);
-}}
-"""
+@dataclass
+class Case:
+    """One cell of the matrix."""
+
+    model: ag.Model
+    samples: np.ndarray
+    """A row of the step's inputs for each step, in the cell's precision."""
+    output: str
+    """The member of the instance that every contender gives after each step, such as held.u."""
+    peers: Mapping[str, Runners] = field(default_factory=dict)
+    expected: np.ndarray | None = None
+    """From a plain float64 evaluation of the law."""
+    past: np.ndarray | None = None
+    """Samples that fill a kernel before the timing."""
 
 
-def generated(model: ag.Model, samples: np.ndarray, output: str, restart: str = "bank_init(&c);") -> tuple:
-    """A function that calls `prepare` or `run` in the C of a model named bank, and the class of its numpy."""
-    precision = samples.dtype.name
-    with tempfile.TemporaryDirectory() as folder:
-        sources = {path.name: path.read_text() for path in ag.generate(model, "c", folder, precision).files}
-        controller = runpy.run_path(str(ag.generate(model, "numpy", folder, precision).files[0]))["Bank"]
-    real = "float" if precision == "float32" else "double"
-    sources["driver.c"] = _GENERATED_DRIVER.format(real=real, n=samples.shape[1], output=output, restart=restart)
-    library = compile_library(sources, "-std=c11")
-
-    def call(function: str = "run", given: np.ndarray = samples) -> np.ndarray:
-        outputs = np.empty_like(given)
-        library[function](len(given), given.ctypes, outputs.ctypes)
-        return outputs
-
-    return call, controller
+Cases = dict[tuple[str, str], Callable[[str], Case]]
+"""By family and size, what makes the cell for a precision."""
 
 
-def stepped(controller: object, samples: np.ndarray, output: str) -> np.ndarray:
-    outputs = np.empty_like(samples)
-    for k, x in enumerate(samples):
-        outputs[k] = getattr(controller.step(x=x), output)
-    return outputs
-
-
-def compare(contenders: Mapping[str, Runners], expected: np.ndarray, precision: str, verbose: bool) -> dict[str, float]:
-    """Microseconds per step, for each contender's best variant."""
-    runs = {(name, variant): run for name, runners in contenders.items() for variant, run in runners.items()}
-    for key, run in runs.items():
-        outputs = run()
-        error = np.abs(outputs - expected).max() / np.abs(expected).max()
-        if outputs.dtype != precision or not error < TOLERANCE[precision]:
-            raise SystemExit(f"{key} computes something else: {outputs.dtype}, relative error {error:.2g}")
-    times = {key: 1e6 * seconds / len(expected) for key, seconds in best_seconds(runs).items()}
-    for (name, variant), value in times.items() if verbose else ():
-        print(f"    {name} {variant}: {value:.3g}")
-    return {name: min(times[name, variant] for variant in runners) for name, runners in contenders.items()}
+def cast(precision: str, *values: object) -> list:
+    return [np.array(value, precision, order="C")[()] for value in values]

@@ -222,5 +222,5 @@ PEERS: dict[str, Callable[[Problem], Runners]] = {
     "numpy": numpy_runners,
     "JAX": jax_runners,
     "numba": numba_runners,
-    "CasADi C": casadi_runners,
+    "CasADi": casadi_runners,
 }

@@ -1,32 +1,19 @@
-"""Times the generated step of Slotine and Li's law beside CasADi's C for the same Lagrangian.
-
-    python benchmarks/arm_step.py [--verbose] [model ...]
+"""Slotine and Li's law, beside CasADi's C for the same Lagrangian.
 
 CasADi derives the forces in three ways, each with and without forming the regressor.
-Every contender's torques are first checked against CasADi's own float64 evaluation of the law. The time and memory to
-build are those of a fresh `adaptgen generate`, which also verifies, and of compiling what it writes.
 """
 
-import argparse
-import os
-import subprocess
-import sys
-import tempfile
-import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import partial
 from itertools import product
-from pathlib import Path
 
-import harness
+import casadi
+import numpy as np
+from peers import Case, Cases, compiled_runners
 
-harness.use_one_thread()
-
-import casadi  # noqa: E402
-import numpy as np  # noqa: E402
-
-import adaptgen as ag  # noqa: E402
-from adaptgen.scalar.graph import to_casadi  # noqa: E402
+import adaptgen as ag
+from adaptgen.scalar.graph import to_casadi
 
 STEPS = 2000
 SIGNALS = 5  # q, v, and the goal with its two derivatives
@@ -43,20 +30,6 @@ GAINS = {
     "two_link_arm": Gains(20, 100, [0.03, 0.05, 0.1, 0.3]),
     "seven_link_arm": Gains(8, [20, 20, 10, 10, 3, 3, 2], 0.2),
 }
-
-_DRIVER = """
-#include "{name}.h"
-_Alignas(64) static {name}_instance c;
-void run(int steps, const {name}_inputs *samples, {real} *torques)
-{{
-    {name}_outputs out;
-    {name}_init(&c);
-    for (int k = 0; k < steps; ++k, torques += {width}) {{
-        {name}_step(&c, samples + k, &out);
-        for (int i = 0; i < {n}; ++i) torques[i] = out.torque[i];
-    }}
-}}
-"""
 
 
 def peer_steps(name: str, compensated: bool = False) -> Iterator[tuple[str, casadi.Function]]:
@@ -109,37 +82,7 @@ def samples_near_goal(n: int, dt: float) -> np.ndarray:
     return np.hstack([goal[0] + 0.02 * np.sin(3 * phase), goal[1] + 0.06 * rates * np.cos(3 * phase), *goal])
 
 
-def build(name: str, precision: str, folder: str) -> tuple[float, float]:
-    """Seconds and peak megabytes, from the model file to an object file."""
-    generate = ["generate", name, "--target", "c", "--out", ".", "--precision", precision]
-    commands = [sys.executable, "-m", "adaptgen", *generate], [*harness.COMPILER, *harness.FLAGS, "-c", f"{name}.c"]
-    started, peak = time.perf_counter(), 0
-    for command in commands:
-        _, status, usage = os.wait4(subprocess.Popen(command, cwd=folder, stdout=subprocess.DEVNULL).pid, 0)
-        if status:
-            raise SystemExit(f"{' '.join(command)} failed")
-        peak = max(peak, usage.ru_maxrss)
-    return time.perf_counter() - started, peak / (2**20 if sys.platform == "darwin" else 2**10)
-
-
-def own_runner(name: str, folder: str, samples: np.ndarray) -> Callable[[], np.ndarray]:
-    real, n = "float" if samples.dtype == np.float32 else "double", samples.shape[1] // SIGNALS
-    sources = {path.name: path.read_text() for path in Path(folder).glob("*.[ch]")}
-    sources["driver.c"] = _DRIVER.format(name=name, real=real, n=n, width=samples.shape[1])
-    library = harness.compile_library(sources, "-std=c11")
-
-    def run() -> np.ndarray:
-        torques = np.empty_like(samples)
-        library.run(len(samples), samples.ctypes, torques.ctypes)
-        return torques[:, :n]
-
-    return run
-
-
-def measure(name: str, precision: str, folder: str, verbose: bool) -> dict[str, float]:
-    # A child's peak memory starts from its parent's, so JAX and numba are loaded only after the builds.
-    from peers import compare, compiled_runners
-
+def arm(name: str, precision: str) -> Case:
     steps = dict(peer_steps(name))
     first = next(iter(steps.values()))
     exact, start = samples_near_goal(first.size1_out(0), float(ag.load(name).dt)), np.zeros(first.size1_in(1))
@@ -151,25 +94,7 @@ def measure(name: str, precision: str, folder: str, verbose: bool) -> dict[str, 
         # The runners give each torque a row as wide as its sample.
         for variant, run in compiled_runners(form, step, samples, start.astype(precision)).items():
             peer[variant] = lambda run=run: run()[:, : expected.shape[1]]
-    return compare(
-        {"CasADi C": peer, "adaptgen C": {"": own_runner(name, folder, samples)}}, expected, precision, verbose
-    )
+    return Case(ag.load(name), samples, "held.torque", {"CasADi": peer}, expected)
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("models", nargs="*", default=list(GAINS), metavar="model", help=" or ".join(GAINS))
-    parser.add_argument("--verbose", action="store_true", help="show every variant of the peer")
-    arguments = parser.parse_args()
-    columns = ["Model", "Precision", "CasADi C", "adaptgen C", "CasADi / adaptgen", "Build, s", "Build, MB"]
-    print(f"{harness.machine()}\nMicroseconds per step\n\n| {' | '.join(columns)} |\n|{'---|' * len(columns)}")
-    with tempfile.TemporaryDirectory() as root:
-        folders = {case: tempfile.mkdtemp(dir=root) for case in product(arguments.models, ("float64", "float32"))}
-        for case, (seconds, megabytes) in {case: build(*case, folder) for case, folder in folders.items()}.items():
-            peer, own = measure(*case, folders[case], arguments.verbose).values()
-            cells = [*case, f"{peer:.3g}", f"{own:.3g}", f"{peer / own:.2f}", f"{seconds:.1f}", f"{megabytes:.0f}"]
-            print(f"| {' | '.join(cells)} |", flush=True)
-
-
-if __name__ == "__main__":
-    main()
+CASES: Cases = {("Arm", f"{links} links"): partial(arm, name) for links, name in zip((2, 7), GAINS, strict=True)}
