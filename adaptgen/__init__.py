@@ -45,6 +45,7 @@ if TYPE_CHECKING:
     from adaptgen.model.loader import load
     from adaptgen.model.model import Model
     from adaptgen.starter import new
+    from adaptgen.sweeping.command import sweep
     from adaptgen.workbench import controller, report
 
 __all__ = [
@@ -120,6 +121,7 @@ __all__ = [
     "report",
     "simulate",
     "size_features",
+    "sweep",
     "unidentified",
     "verify",
 ]
@@ -159,6 +161,7 @@ _MODULES = (
     "model.loader",
     "commands",
     "workbench",
+    "sweeping.command",
     "analysis.excitation",
     "analysis.information",
     "analysis.regret",

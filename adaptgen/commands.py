@@ -84,10 +84,10 @@ def generate(
 
     `mcu` chooses float32 and the layout for that core. `package` adds a self-test, an example and a build file.
     """
-    _require_choice("target", target, _TARGETS)
-    _require_choice("package", package, [None, *PACKAGES])
+    require_choice("target", target, _TARGETS)
+    require_choice("package", package, [None, *PACKAGES])
     core = None if mcu is None else find_core(mcu)
-    chosen = _precision(precision or ("float32" if core else "float64"))
+    chosen = read_precision(precision or ("float32" if core else "float64"))
     if (core or package) and target != "c":
         raise AdaptgenError(f"--{'mcu' if core else 'package'} is for C", "use --target c, or leave it out")
     if core and chosen is not Precision.FLOAT32:
@@ -124,20 +124,16 @@ def simulate(
     expectation that is not met. `without_adaptation` and `ideal` add those runs to `overlays`, and to the plot.
     Learning starts from the snapshot `restore`, and what it ends with is saved to `snapshot`.
     """
-    _require_choice("backend", backend, [None, *_TARGETS])
-    chosen, loaded = _precision(precision), load(model)
+    require_choice("backend", backend, [None, *_TARGETS])
+    chosen, loaded = read_precision(precision), load(model)
     run = choose_scenario(loaded, scenario, seconds)
     table, figure = (None if path is None else Path(path) for path in (out, plot))
-    if table and table.suffix.lower() not in (".csv", ".txt", ""):
-        raise AdaptgenError(f"samples are written as CSV, but {table} is named as something else", "end it in .csv")
-    if figure:
-        require_plot_format(figure)
-    require_replaceable(*filter(None, (table, figure)))
+    require_outputs(table, figure)
     changes = {"without adaptation": overlays.without_adaptation} if without_adaptation else {}
     changes |= {"ideal": overlays.ideal} if ideal else {}
     others = {name: change(loaded, run) for name, change in changes.items()}
     snapshots = Snapshots(loaded, restore, snapshot)
-    return _simulate(prepare_again(loaded, run, backend, chosen), run, table, figure, progress, others, snapshots)
+    return run_prepared(prepare_again(loaded, run, backend, chosen), run, table, figure, progress, others, snapshots)
 
 
 def replay(
@@ -154,11 +150,9 @@ def replay(
 
     `map` gives the log's column for any of the model's names. Whatever is in `.warnings` is also logged.
     """
-    _require_choice("backend", backend, [None, *_TARGETS])
-    chosen, loaded = _precision(precision), load(model)
-    if plot is not None:
-        require_plot_format(Path(plot))
-        require_replaceable(Path(plot))
+    require_choice("backend", backend, [None, *_TARGETS])
+    chosen, loaded = read_precision(precision), load(model)
+    require_outputs(None, None if plot is None else Path(plot))
     snapshots, replayer = Snapshots(loaded, restore, snapshot), Replayer(loaded, log, map, backend, chosen)
     snapshots.restore(replayer.learned)
     result = replayer.run()
@@ -190,7 +184,7 @@ def build(
 
     `report` is given the derivation and the verdicts as soon as each is known.
     """
-    chosen, designed = _precision(precision), design(load(model))
+    chosen, designed = read_precision(precision), design(load(model))
     name = designed.step.program.name
     folder = Path("build", name) if out is None else Path(out)
     derivation = DerivationText(designed)
@@ -206,11 +200,19 @@ def build(
     require_replaceable(table, figure)
     files = _write(sources)
     run = choose_scenario(designed.model, None, None)
-    simulation = _simulate(prepare(designed, run, None, chosen), run, table, figure, progress)
+    simulation = run_prepared(prepare(designed, run, None, chosen), run, table, figure, progress)
     return Build(derivation, verification, [*files, table, figure], simulation)
 
 
-def _simulate(
+def require_outputs(table: Path | None, figure: Path | None) -> None:
+    if table and table.suffix.lower() not in (".csv", ".txt", ""):
+        raise AdaptgenError(f"a table is written as CSV, but {table} is named as something else", "end it in .csv")
+    if figure:
+        require_plot_format(figure)
+    require_replaceable(*filter(None, (table, figure)))
+
+
+def run_prepared(
     prepared: Prepared,
     scenario: Scenario,
     table: Path | None,
@@ -285,11 +287,11 @@ def _content(path: Path) -> str | None:
     return path.read_text("utf-8", "replace") if path.is_file() else None
 
 
-def _precision(name: str) -> Precision:
-    _require_choice("precision", name, list(Precision))
+def read_precision(name: str) -> Precision:
+    require_choice("precision", name, list(Precision))
     return Precision(name)
 
 
-def _require_choice(what: str, value: str | None, choices: Sequence[str | None]) -> None:
+def require_choice(what: str, value: str | None, choices: Sequence[str | None]) -> None:
     if value not in choices:
         raise AdaptgenError(f"there is no {what} {value!r}", f"choose {' or '.join(filter(None, choices))}")

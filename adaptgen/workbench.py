@@ -8,8 +8,8 @@ from html import escape
 from pathlib import Path
 
 from adaptgen.backends.cores import find_core
-from adaptgen.backends.printer import Precision
 from adaptgen.catalogue import shipped_models
+from adaptgen.commands import read_precision
 from adaptgen.design.design import design
 from adaptgen.errors import AdaptgenError
 from adaptgen.files import replacing, require_replaceable
@@ -81,10 +81,9 @@ def report(
 
 def controller(model: ModelLike, precision: str = "float64") -> CompiledController:
     """The generated C, compiled and ready to step from Python. Like `simulate`, it checks no claim."""
-    if precision not in list(Precision):
-        raise AdaptgenError(f"there is no precision {precision!r}", f"choose {' or '.join(Precision)}")
+    chosen = read_precision(precision)
     try:
-        return CompiledController(Compiled(design(load(model).copied()), Precision(precision)))
+        return CompiledController(Compiled(design(load(model).copied()), chosen))
     except NoCompilerError as error:
         remedy = "install gcc or clang, or generate the numpy target, whose class is stepped in the same way"
         raise NoCompilerError(error.cause, remedy) from None

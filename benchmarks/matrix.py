@@ -3,7 +3,7 @@
     python benchmarks/matrix.py [--verbose] [--precision P] [word ...]
 
 The words choose the cells whose family or size holds one of them. Every contender is first checked against a plain
-float64 evaluation of the law. Peers are built once, for this machine's widest vectors, whatever adaptgen's C is built for.
+float64 evaluation of the law. Peers are built once, for this machine's widest vectors.
 """
 
 import harness
@@ -68,7 +68,8 @@ int run(int steps, const {name}_inputs *in, char *outputs)
 # Copying a whole kernel back would take as long as several steps, and only its end has changed.
 _KERNEL_RESTART = """const size_t last = start.estimates.h_hat_count / BANK_H_HAT_LANES;
     c.estimates.h_hat_count = start.estimates.h_hat_count;
-    memcpy(c.estimates.h_hat + last, start.estimates.h_hat + last, sizeof c.estimates.h_hat - last * sizeof *c.estimates.h_hat);"""
+    memcpy(c.estimates.h_hat + last, start.estimates.h_hat + last,
+        sizeof c.estimates.h_hat - last * sizeof *c.estimates.h_hat);"""
 
 _READER = """
 #include <stdint.h>

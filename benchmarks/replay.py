@@ -36,9 +36,7 @@ def over_an_array(size: int, forgetting: float) -> None:
     with np.errstate(all="ignore"):  # under forgetting, padasip's covariance overflows on long records
         best = best_seconds(runs, rounds=3)
     own, peer = 1e9 * best["own"] / len(y), 1e9 * best["peer"] / PEER_SAMPLES
-    print(
-        f"n = {size}, forgetting {forgetting}: ag.replay {own:,.0f} ns a sample, padasip {peer:,.0f} ({peer / own:.3g}x)"
-    )
+    print(f"n = {size}, forgetting {forgetting}: ag.replay {own:,.0f} ns, padasip {peer:,.0f} ({peer / own:.3g}x)")
 
 
 def long_csv(folder: Path) -> None:

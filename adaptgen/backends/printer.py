@@ -154,6 +154,8 @@ def render(template: str, **values: Any) -> str:
 class Printer(ABC):
     """Prints functions in `precision`. A simulation also reaches into a controller of its own precision."""
 
+    has_else = True
+
     def __init__(self, program: Program, precision: Precision, controller: Precision) -> None:
         self.program = for_precision(program, controller is Precision.FLOAT32)
         self.precision, self.controller = precision, controller
@@ -202,7 +204,7 @@ class Printer(ABC):
             if comments:
                 lines += [""] * bool(lines) + [INDENT * depth + line for line in self.comment(comments)]
                 comments = []
-            if isinstance(statement, If) and _is_other_branch(earlier, statement):
+            if self.has_else and isinstance(statement, If) and _is_other_branch(earlier, statement):
                 self.add_else(lines, self.block(statement.body, depth + 1), depth)
             else:
                 lines += self.statement(statement, depth)

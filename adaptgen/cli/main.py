@@ -11,6 +11,7 @@ import typer
 
 import adaptgen
 from adaptgen.cli import workbench
+from adaptgen.cli.sweep import sweep
 from adaptgen.errors import AdaptgenError
 
 app = typer.Typer(
@@ -245,7 +246,7 @@ def profile(
     raise typer.Exit(1 if result.mismatch else 0)
 
 
-for command in workbench.COMMANDS:
+for command in (sweep, *workbench.COMMANDS):
     app.command()(command)
 
 

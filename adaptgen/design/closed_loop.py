@@ -4,7 +4,7 @@ The plant is always in float64. Numbers that a scenario may set are arguments, s
 new program.
 """
 
-import math
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 import numpy as np
@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from adaptgen.algebra.calculus import partial_derivative, switches, total_derivative
 from adaptgen.algebra.exact import Cells, cells_of, map_cells, nodes, symbols_in
-from adaptgen.algebra.floats import evaluate
+from adaptgen.algebra.floats import Array, evaluate
 from adaptgen.algebra.symbols import TIME
 from adaptgen.design.accelerations import accelerate, roughly
 from adaptgen.design.design import Design
@@ -48,8 +48,49 @@ _MOST_SUBSTEPS = 1024
 _MOST_SUBSTEPS_IF_SWITCHED = 16
 _RADIANS_PER_SUBSTEP = 0.25
 _POLE_PER_SUBSTEP = 1  # Runge-Kutta is stable up to 2.78
+_DIVERGED = 1e12
 _LOG_NUMBERS = 2**19
 _LOGGED = (Role.STATE, Role.INPUT, Role.CONTROL, Role.INTERNAL, Role.ESTIMATE, Role.OUTPUT, Role.UNKNOWN_FUNCTION)
+
+
+@dataclass(frozen=True)
+class Pace:
+    """What the integrator's error estimate cannot see, and what therefore sets its fewest substeps."""
+
+    dt: float
+    frequencies: list[sp.Expr]
+    """Of sines of time. The estimate compares slopes at one instant."""
+    slopes: Cells
+    """The Jacobian of a plant with a switch, which hides stiffness. Its poles at the start are used instead."""
+    start: dict[sp.Symbol, sp.Expr]
+
+    def substeps(self, varied: Mapping[sp.Symbol, Array]) -> tuple[Array, NDArray[np.bool_]]:
+        """The fewest substeps of each run that starts with these values, and whether even the most are too few."""
+        fixed = {symbol: value for symbol, value in self.start.items() if symbol not in varied}
+        runs = len(next(iter(varied.values()), [0]))
+        radians, poles = np.zeros(runs), np.zeros(runs)
+        for frequency in self.frequencies:
+            radians = np.fmax(radians, np.abs(evaluate(frequency.xreplace(fixed), varied)) * self.dt)
+        if self.slopes.size:
+            columns = {symbol: np.full(runs, float(value)) for symbol, value in fixed.items()} | dict(varied)
+            entries = [np.broadcast_to(evaluate(slope, columns), runs) for slope in self.slopes.flat]
+            matrices = np.nan_to_num(np.transpose(entries).reshape(runs, *self.slopes.shape), posinf=0, neginf=0)
+            poles = np.abs(np.linalg.eigvals(matrices)).max(axis=1) * self.dt / _POLE_PER_SUBSTEP
+        needed = np.clip(np.maximum(radians / _RADIANS_PER_SUBSTEP, poles), 1, _MOST_SUBSTEPS)
+        # Rounding must not decide on which side of a power of two a round number falls.
+        return 2 ** np.ceil(np.log2(needed) - 1e-9), poles > _MOST_SUBSTEPS
+
+
+@dataclass(frozen=True)
+class Rig:
+    """The arguments that every loop around the step has."""
+
+    count: View
+    bound: View
+    times: View
+    noise: View
+    plant: View
+    substeps: View
 
 
 @dataclass(frozen=True)
@@ -67,6 +108,7 @@ class ClosedLoop:
     errors: list[sp.Symbol]
     plant: NDArray[np.float64]
     settings: NDArray[np.float64]
+    """True values, what the controller starts with, and last the fewest substeps."""
     noise: NDArray[np.float64]
     """A standard deviation for each element that the step reads, or nothing if there is no noise."""
     switched: bool
@@ -76,10 +118,15 @@ class ClosedLoop:
 
 
 def closed_loop(design: Design, scenario: Scenario) -> ClosedLoop:
-    return _LoopWriter(design, scenario).write()
+    return LoopWriter(design, scenario).write()
 
 
-class _LoopWriter:
+def divergence_bound(starts: Array) -> Array:
+    """The size at which a signal has diverged, for each row of the numbers that a run starts with."""
+    return np.clip(1e6 * np.minimum(np.abs(starts).max(axis=1), 1e200), _DIVERGED, 1e150)
+
+
+class LoopWriter:
     def __init__(self, design: Design, scenario: Scenario) -> None:
         self.model, self.step, self.scenario = design.model, design.step, scenario
         self.system, self.internals = design.controller.system, design.controller.internals
@@ -119,10 +166,7 @@ class _LoopWriter:
         self.plants = [plant for plant in self.model.plants if plant.mechanism.accelerations.size]
         rough = {symbol: rate for plant in self.plants for symbol, rate in roughly(plant, self._driven).items()}
         self.rough_rates = {state: rate.xreplace(rough) for state, rate in self.rates.items()}
-        self.switched, self.too_stiff = (
-            not self.rates.keys().isdisjoint(symbols_in(*switches(*self.rough_rates.values()))),
-            False,
-        )
+        self.switched = not self.rates.keys().isdisjoint(symbols_in(*switches(*self.rough_rates.values())))
         self.jumps = {
             state: self.simulate(self._on_rig(state, self.system.differences[state]))
             for state in self.rates
@@ -135,6 +179,13 @@ class _LoopWriter:
         ]
         self.errors = {e: value for d in design.controller.derivations for e, value in d.error.pairs().items()}
         self.constants = [s for s in self.model.symbols(Role.UNKNOWN) if s in self.values and self.values[s].is_number]
+        self.settable = [*self.constants, *(symbol for each in self.held for symbol in each.symbols.flat)]
+        self.noisy = [symbol for each in self.sensed for symbol in each.symbols.flat] if scenario.noise else []
+        self.logged = [TIME, *(symbol for each in self.signals for symbol in each.symbols.flat)]
+        self.width = len(self.logged) + len(self.errors) + 2
+        self.rows = min(max(_LOG_NUMBERS // self.width, 16), 4096)
+        self.settings = self.argument("settings", len(self.settable) + 1)
+        self.pace = self._pace()
 
     def _rate_of(self, symbol: sp.Symbol) -> sp.Expr:
         if symbol in self.model.differences:
@@ -183,93 +234,108 @@ class _LoopWriter:
         return self.system.resolve(self.values[symbol]), owner.place
 
     def write(self) -> ClosedLoop:
-        builder = self.builder
-        settable = [*self.constants, *(symbol for each in self.held for symbol in each.symbols.flat)]
-        sensed = [symbol for each in self.sensed for symbol in each.symbols.flat]
-        noise = [self.scenario.noise.get(symbol, 0) for symbol in sensed] if self.scenario.noise else []
-        width = 1 + sum(each.symbols.size for each in self.signals) + len(self.errors) + 2
-        rows = min(max(_LOG_NUMBERS // width, 16), 4096)
-
-        def argument(name: str, *shape: int) -> View:
-            # C has no empty arrays.
-            return builder.variable(name, tuple(max(size, 1) for size in shape), Scope.ARGUMENT)
-
-        settings = argument("settings", len(settable))
-        with builder.function("start", [settings]):
-            shapes = [(len(self.constants),), *(each.shape for each in self.held)]
-            starts = np.cumsum([size_of(shape) for shape in shapes]).tolist()
-            for each, start in zip(self.held, starts, strict=False):
-                builder.assign(self.step.fields[each], section(settings, start, each.shape))
-
-        count = builder.variable("count", (), Scope.ARGUMENT, Kind.INDEX)
-        bound, times, substeps = argument("bound", 1), argument("times", rows + 2), argument("substeps", 1)
-        plant, noises, log = (
-            argument("plant", len(self.rates)),
-            argument("noise", rows, len(noise)),
-            argument("record", rows, width),
-        )
-        totals, kept = argument("totals", 2, width), argument("kept", 1)
+        builder, rig = self.builder, self.begin()
+        log, totals = self.argument("record", self.rows, self.width), self.argument("totals", 2, self.width)
+        kept = self.argument("kept", 1)
         # Row k is the control that was applied up to sample k.
-        applied = argument("applied", rows + 1 + self.scenario.delay, len(self.model.symbols(Role.CONTROL)))
-        with builder.function(
-            "run", [count, bound, times, settings, noises, plant, substeps, applied, log, totals, kept]
-        ):
-            self.lowering.bind(cells_of(settable[: len(self.constants)]), settings)
-            with builder.repeat("k", count) as k:
-                before, now, after = (times[Counter(k.variable, offset)] for offset in range(3))
-                time = builder.let("now", now)
-                elapsed, ahead = (time - before, after - time) if self.scenario.jitter else [Number(self.model.dt)] * 2
-                if self.step.clock.interval:
-                    builder.assign(self.step.clock.interval, elapsed)
-                values = self._sense(time, plant, applied[k], noises[k] if noise else None)
-                status = builder.variable("outcome", ())
-                builder.emit(CallStep(status.variable))
-                values |= self._collect(applied, k)
-                errors = [values[None]] if self.errors else []
-                builder.pack(log[k], [time, *(values[each] for each in self.signals), *errors, status, ZERO])
-                builder.break_if(~all_of(is_accepted(status), abs(log[k][Span(1, width)]) <= bound[0]))
-                jumped = self.lowering.let("jumped", cells_of(list(self.jumps.values()))) if self.jumps else None
-                if len(self.rates) > len(self.jumps):
-                    most = _MOST_SUBSTEPS_IF_SWITCHED if self.switched else _MOST_SUBSTEPS
-                    builder.assign(log[k][width - 1], self._advance(time, ahead, plant, substeps[0], most))
-                for i, state in enumerate(self.jumps):
-                    assert jumped
-                    builder.assign(plant[list(self.rates).index(state)], jumped[i])
+        applied = self.argument("applied", self.rows + 1 + self.scenario.delay, len(self.model.symbols(Role.CONTROL)))
+        given = [rig.count, rig.bound, rig.times, self.settings, rig.noise]
+        with builder.function("run", [*given, rig.plant, rig.substeps, applied, log, totals, kept]):
+            with builder.repeat("k", rig.count) as k:
+                queue = [applied[Counter(k.variable, offset)] for offset in (0, 1, 1 + self.scenario.delay)]
+                status = self.sample(rig, k, queue, log[k])
+                builder.break_if(~all_of(is_accepted(status), abs(log[k][Span(1, self.width)]) <= rig.bound[0]))
+                self.advance(rig, k, log[k])
                 builder.assign(kept[0], ONE, accumulate=True)
             with builder.repeat("row", Apply("index", kept[0])) as row:
                 builder.assign(totals[0], maximum(totals[0], abs(log[row])))
                 builder.assign(totals[1], Apply("square", log[row]), accumulate=True)
-
-        def numbers(symbols: list[sp.Symbol]) -> NDArray[np.float64]:
-            return np.array([self.first.get(symbol, self.values[symbol]) for symbol in symbols], dtype=float)
-
         constants = {symbol: self.values[symbol] for symbol in (*self.constants, *self.model.symbols(Role.TUNABLE))}
-        logged = {TIME, *constants, *(symbol for each in self.signals for symbol in each.symbols.flat)}
+        fewest, too_stiff = self.pace.substeps({})
+        return ClosedLoop(
+            builder.program(self.step.program.name, self.step.program.fields),
+            self.rows,
+            self.signals,
+            list(self.errors),
+            self.numbers(list(self.rates)),
+            np.append(self.numbers(self.settable), fewest),
+            self.deviations(),
+            self.switched and not too_stiff[0],
+            [value.xreplace(constants) for value in self.watched()],
+        )
+
+    def argument(self, name: str, *shape: int) -> View:
+        # C has no empty arrays.
+        return self.builder.variable(name, tuple(max(size, 1) for size in shape), Scope.ARGUMENT)
+
+    def numbers(self, symbols: list[sp.Symbol]) -> Array:
+        return np.array([self.first.get(symbol, self.values[symbol]) for symbol in symbols], dtype=float)
+
+    def deviations(self) -> Array:
+        return np.array([self.scenario.noise.get(symbol, 0) for symbol in self.noisy], dtype=float)
+
+    def watched(self) -> list[sp.Expr]:
+        """The value of each expectation, in terms of time, the signals, true constants and tunables."""
+        known = {*self.logged, *self.constants, *self.model.symbols(Role.TUNABLE)}
         # A derivative of an input that is not declared as a signal is written out.
         watched = [self.system.resolve(each.value) for each in self.scenario.expectations]
-        watched = [
-            v.xreplace({s: self.simulate(s) for s in symbols_in(v) if s not in logged}).xreplace(constants)
-            for v in watched
-        ]
-        for symbol in (s for s in symbols_in(*watched) if s not in logged):
+        watched = [v.xreplace({s: self.simulate(s) for s in symbols_in(v) if s not in known}) for v in watched]
+        for symbol in (s for s in symbols_in(*watched) if s not in known):
             raise ModelError(
                 f"an expectation depends on {symbol}, which a run does not record",
                 "make it an m.output",
                 self.scenario.place,
             )
-        program = builder.program(self.step.program.name, self.step.program.fields)
-        initial, deviations = numbers(list(self.rates)), np.array(noise, dtype=float)
-        return ClosedLoop(
-            program,
-            rows,
-            self.signals,
-            list(self.errors),
-            initial,
-            numbers(settable),
-            deviations,
-            self.switched and not self.too_stiff,
-            watched,
+        return watched
+
+    def begin(self) -> Rig:
+        """Writes the function `start`, and declares the arguments of `run`."""
+        with self.builder.function("start", [self.settings]):
+            shapes = [(len(self.constants),), *(each.shape for each in self.held)]
+            starts = np.cumsum([size_of(shape) for shape in shapes]).tolist()
+            for each, start in zip(self.held, starts, strict=False):
+                self.builder.assign(self.step.fields[each], section(self.settings, start, each.shape))
+        self.lowering.bind(cells_of(self.constants), self.settings)
+        return Rig(
+            count=self.builder.variable("count", (), Scope.ARGUMENT, Kind.INDEX),
+            bound=self.argument("bound", 1),
+            times=self.argument("times", self.rows + 2),
+            noise=self.argument("noise", self.rows, len(self.noisy)),
+            plant=self.argument("plant", len(self.rates)),
+            substeps=self.argument("substeps", 1),
         )
+
+    def sample(self, rig: Rig, k: Counter, queue: list[View], row: View) -> View:
+        """Runs the step at sample k, fills its row of the log, and returns its status.
+
+        `queue` holds the control that was applied up to now, the one that is applied next, and the place for the new.
+        """
+        builder, time = self.builder, self.builder.let("now", rig.times[Counter(k.variable, 1)])
+        if self.step.clock.interval:
+            builder.assign(self.step.clock.interval, self._interval(rig, k))
+        values = self._sense(time, rig.plant, queue[0], rig.noise[k] if self.noisy else None)
+        status = builder.variable("outcome", ())
+        builder.emit(CallStep(status.variable))
+        values |= self._collect(*queue[1:])
+        errors = [values[None]] if self.errors else []
+        builder.pack(row, [time, *(values[each] for each in self.signals), *errors, status, ZERO])
+        return status
+
+    def advance(self, rig: Rig, k: Counter, row: View) -> None:
+        """Moves the plant on to the next sample, and ends the row with the integration error."""
+        jumped = self.lowering.let("jumped", cells_of(list(self.jumps.values()))) if self.jumps else None
+        if len(self.rates) > len(self.jumps):
+            duration = self._interval(rig, Counter(k.variable, 1))
+            error = self._integrate(rig.times[Counter(k.variable, 1)], duration, rig.plant, rig.substeps[0])
+            self.builder.assign(row[self.width - 1], error)
+        for i, state in enumerate(self.jumps):
+            assert jumped
+            self.builder.assign(rig.plant[list(self.rates).index(state)], jumped[i])
+
+    def _interval(self, rig: Rig, k: Counter) -> Expr:
+        """The time up to sample k from the one before."""
+        later = Counter(k.variable, k.offset + 1)
+        return rig.times[later] - rig.times[k] if self.scenario.jitter else Number(self.model.dt)
 
     def _copy(self, each: Declaration, value: Expr, suffix: str) -> View:
         local = self.builder.let(f"{each.name}_{suffix}", value)
@@ -320,7 +386,7 @@ class _LoopWriter:
         )
         return select(step > 0, step * Apply("floor", exact / step + 0.5), exact)
 
-    def _collect(self, applied: View, k: Counter) -> dict[Declaration | None, Expr]:
+    def _collect(self, applied: View, queued: View) -> dict[Declaration | None, Expr]:
         """Reads what the step gave, and queues the control behind the delay."""
         controls = self.model.declared(Role.CONTROL)
         sources = {each: self.step.fields[each] for each in self.model.declared(Role.ESTIMATE)} | self.step.results
@@ -330,14 +396,11 @@ class _LoopWriter:
         values: dict[Declaration | None, Expr] = {each: self._copy(each, view, "now") for each, view in sources.items()}
         if late and self.errors:
             values[None] = self._evaluate("errors", cells_of(list(self.errors.values())))
-        self.builder.pack(
-            applied[Counter(k.variable, 1 + self.scenario.delay)],
-            [self._quantized(each, values[each]) for each in controls],
-        )
-        self._unpack(controls, applied[Counter(k.variable, 1)], "applied")
+        self.builder.pack(queued, [self._quantized(each, values[each]) for each in controls])
+        self._unpack(controls, applied, "applied")
         return values
 
-    def _advance(self, time: View, duration: Expr, plant: View, substeps: View, most: int) -> View:
+    def _integrate(self, time: View, duration: Expr, plant: View, substeps: View) -> View:
         def rate(point: View, elapsed: Expr, slope: View) -> None:
             self.lowering.bind(cells_of(TIME), self.builder.let("stage_time", time + elapsed))
             self._unpack(self.states, point, "stage")
@@ -349,28 +412,18 @@ class _LoopWriter:
             )
 
         self.builder.comment("Integrate the plant over one sample, with the control held.")
-        least = min(max(self._substeps_for_forcing(), self._substeps_for_poles()), _MOST_SUBSTEPS)
-        return integrate(self.builder, plant, duration, rate, substeps, least, max(least, most))
+        if self.pace.frequencies or self.switched:
+            self.builder.assign(substeps, maximum(substeps, self.settings[len(self.settable)]))
+        most = _MOST_SUBSTEPS_IF_SWITCHED if self.switched else _MOST_SUBSTEPS
+        return integrate(self.builder, plant, duration, rate, substeps, 1, most)
 
-    def _substeps_for_poles(self) -> int:
-        """A switch hides stiffness from the error estimate, so the plant's poles at the start are used instead."""
-        if not self.switched:
-            return 1
-        rows = jacobian(list(self.rough_rates.values()), list(self.rates))
-        slopes = [row.get(state, sp.S.Zero) for row in rows for state in self.rates]
-        start = {s: self.first.get(s, self.values.get(s, sp.S.Zero)) for s in symbols_in(*slopes)}
-        columns = {symbol: np.array([float(value) if value.is_number else 0.0]) for symbol, value in start.items()}
-        matrix = np.nan_to_num(
-            np.reshape([evaluate(slope, columns).item() for slope in slopes], (len(rows), -1)), posinf=0, neginf=0
-        )
-        needed = np.abs(np.linalg.eigvals(matrix)).max() * float(self.model.dt) / _POLE_PER_SUBSTEP
-        self.too_stiff = needed > _MOST_SUBSTEPS
-        return 1 << max(math.ceil(needed) - 1, 0).bit_length()
-
-    def _substeps_for_forcing(self) -> int:
-        """The error estimate compares slopes at one instant, so it cannot see a fast sine of time."""
-        values = {s: self.first.get(s, self.values[s]) for s in [*self.constants, *self.model.symbols(Role.TUNABLE)]}
-        waves = (node for node in nodes(*self.rough_rates.values()) if isinstance(node, sp.sin | sp.cos))
-        frequencies = (partial_derivative(wave.args[0], TIME).xreplace(values) for wave in waves)
-        radians = max((abs(float(each * self.model.dt)) for each in frequencies if each.is_number), default=0)
-        return 1 << max(math.ceil(radians / _RADIANS_PER_SUBSTEP) - 1, 0).bit_length()
+    def _pace(self) -> Pace:
+        rates, constants = list(self.rough_rates.values()), {*self.constants, *self.model.symbols(Role.TUNABLE)}
+        waves = (node for node in nodes(*rates) if isinstance(node, sp.sin | sp.cos))
+        slopes_in_time = (partial_derivative(wave.args[0], TIME) for wave in waves)
+        frequencies = [each for each in slopes_in_time if each != 0 and constants.issuperset(symbols_in(each))]
+        rows = jacobian(rates, list(self.rates)) if self.switched else []
+        slopes = cells_of([[row.get(state, sp.S.Zero) for state in self.rates] for row in rows])
+        start = {s: self.first.get(s, self.values.get(s, sp.S.Zero)) for s in symbols_in(*frequencies, *slopes.flat)}
+        numbers = {symbol: value if value.is_number else sp.S.Zero for symbol, value in start.items()}
+        return Pace(float(self.model.dt), frequencies, slopes, numbers)

@@ -1,6 +1,7 @@
 """A simulation as one figure: tracking, error, control and learning, over a shared time axis."""
 
 import textwrap
+import warnings
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -33,7 +34,9 @@ def require_plot_format(path: Path) -> None:
 
 def write_figure(figure: "Figure", path: Path) -> None:
     suffix = path.suffix.lower()
-    with replacing(path) as file:
+    with replacing(path) as file, warnings.catch_warnings():
+        # A name may be in a script that the font lacks, or too long for its panel.
+        warnings.filterwarnings("ignore", "Glyph .* missing|constrained_layout not applied")
         figure.savefig(file, format=suffix[1:], dpi=120, metadata={_METADATA_KEY[suffix]: SIGNATURE})
 
 

@@ -14,7 +14,7 @@ import subprocess
 import tempfile
 from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
 
@@ -37,6 +37,7 @@ class Compiler:
     command: tuple[str, ...]
     identity: str
     """Its predefined macros, which tell its version and what "native" means on this machine."""
+    is_gcc: bool = False
 
     def run(self, arguments: Sequence[str], folder: Path) -> None:
         result = subprocess.run(
@@ -69,7 +70,8 @@ def _probe(chosen: str, path: str | None) -> Compiler:
                 macros = subprocess.run(
                     [*command, "-dM", "-E", "-x", "c", "-"], input=b"", capture_output=True, check=True
                 )
-                return Compiler(command, hashlib.sha256(macros.stdout).hexdigest())
+                is_gcc = b"__GNUC__" in macros.stdout and b"__clang__" not in macros.stdout
+                return Compiler(command, hashlib.sha256(macros.stdout).hexdigest(), is_gcc)
     cause = f"no working C compiler was found (CC is {chosen})" if chosen else "no C compiler was found"
     raise NoCompilerError(cause, "install gcc or clang, set CC, or use --backend numpy")
 
@@ -78,8 +80,11 @@ def cache_folder() -> Path:
     return Path(os.environ.get("ADAPTGEN_CACHE") or platformdirs.user_cache_dir("adaptgen"))
 
 
-def load_library(compiler: Compiler, sources: Mapping[str, str], unfused: Sequence[str] = ()) -> ctypes.CDLL:
+def load_library(
+    compiler: Compiler, sources: Mapping[str, str], unfused: Sequence[str] = (), options: Sequence[str] = ()
+) -> ctypes.CDLL:
     """Compiles and loads the sources. Files in `unfused` round every product, as numpy does."""
+    compiler = replace(compiler, command=(*compiler.command, *options))
     entry = cache_folder() / _digest(repr((compiler, sorted(sources.items()), unfused)).encode())
     with contextlib.suppress(OSError):
         for library in entry.glob("*.so"):
@@ -107,7 +112,8 @@ def _build(compiler: Compiler, sources: Mapping[str, str], unfused: Sequence[str
     units = [name for name in sources if name.endswith(".c")]
 
     def compile_unit(name: str) -> None:
-        compiler.run(["-ffp-contract=" + ("off" if name in unfused else "fast"), "-c", name, "-o", f"{name}.o"], folder)
+        contraction = "-ffp-contract=" + ("off" if name in unfused else "fast")
+        compiler.run([contraction, "-pipe", "-c", name, "-o", f"{name}.o"], folder)
 
     with ThreadPoolExecutor() as pool:
         list(pool.map(compile_unit, units))

@@ -26,17 +26,20 @@ _CACHE_LINE = 64
 _BANNER = ["For simulation."]
 
 
-def load(design: Design, loop: Program, precision: Precision, backend: str | None) -> tuple[str, Start]:
+def load(
+    design: Design, loop: Program, precision: Precision, backend: str | None, fused: bool = True
+) -> tuple[str, Start]:
     """As C if that is asked for or there is a compiler, and otherwise as numpy."""
     step, name, dt = design.step.program, loop.name, float(design.model.dt)
     if backend != "numpy":
         try:
             compiler, sources = find_compiler(), c.print_controller(step, precision, _BANNER, dt)
             sources[f"{name}_simulation.c"] = c.print_simulation(loop, precision)
+            unfused = [f"{name}_simulation.c"] if fused else list(sources)
             # Few runs save or restore, so that part is compiled only when one does.
-            whole = partial(load_library, compiler, sources.copy(), [f"{name}_simulation.c"])
+            whole = partial(load_library, compiler, sources.copy(), unfused)
             sources.pop(f"{name}_snapshot.c", None)
-            library = load_library(compiler, sources, [f"{name}_simulation.c"])
+            library = load_library(compiler, sources, unfused)
             return "c", partial(_start_c, step, library, whole, precision)
         except NoCompilerError as error:
             if backend == "c":

@@ -167,7 +167,7 @@ class CsvWriter:
         time = "time"
         while time in columns:
             time += "_s"
-        self.file, self.header = file, (",".join(map(_cell, [time, *columns])) + "\n").encode()
+        self.file, self.header = file, (",".join(map(csv_cell, [time, *columns])) + "\n").encode()
 
     def write(self, rows: Array) -> None:
         # orjson prints floats exactly and many times faster than numpy or csv can.
@@ -179,7 +179,7 @@ class CsvWriter:
         self.file.write(text + b"\n")
 
 
-def _cell(name: str) -> str:
+def csv_cell(name: str) -> str:
     """A name that a spreadsheet shows as text, and never runs as a formula."""
     name = "'" + name if name.lstrip()[:1] in "=+-@" else name
     return '"' + name.replace('"', '""') + '"' if any(mark in name for mark in '",;') else name

@@ -13,7 +13,7 @@ from adaptgen import limits
 from adaptgen.algebra.exact import read_number
 from adaptgen.algebra.symbols import TIME
 from adaptgen.backends.printer import Precision
-from adaptgen.design.closed_loop import ClosedLoop, closed_loop
+from adaptgen.design.closed_loop import ClosedLoop, closed_loop, divergence_bound
 from adaptgen.design.design import Design, design
 from adaptgen.errors import AdaptgenError, ModelError
 from adaptgen.model.declarations import Role, Scenario
@@ -27,8 +27,6 @@ from adaptgen.running.results import Array, Cautions, Divergence, History, Simul
 Progress = Callable[[int, int], None]
 """Called with the samples done and the samples in all."""
 
-# A signal has diverged once it is this large, or a million times the largest number that the run starts with.
-_DIVERGED = 1e12
 _KEPT_NUMBERS = 2**24
 
 
@@ -154,7 +152,7 @@ class Simulator:
         record = np.zeros((loop.rows, self._totals.shape[1]))
         applied = np.zeros((loop.rows + 1 + delay, max(1, len(self.model.symbols(Role.CONTROL)))))
         noise, plant, substeps = np.zeros((loop.rows, max(1, loop.noise.size))), loop.plant.copy(), np.ones(1)
-        bound = np.array([min(1e150, max([_DIVERGED, *(1e6 * np.abs([*loop.plant, *loop.settings]))]))])
+        bound = divergence_bound(np.array([[*loop.plant, *loop.settings]]))
         # Dividing gives exactly 0.3 at sample 3 of 10 per second, as the step's own clock does.
         scale, unit = (
             (np.divide, float(1 / self.model.dt))
