@@ -21,7 +21,7 @@ def test_build_does_the_whole_job_and_can_be_repeated(tmp_path):
         assert result.returncode == 0, result.stderr
     assert all(words in result.stdout for words in ("Update law", "proved", "4,000 steps"))
     folder = tmp_path / "build" / "wing_rock"
-    assert sorted(path.suffix for path in folder.iterdir()) == [".c", ".csv", ".h", ".png", ".py"]
+    assert sorted(path.suffix for path in folder.iterdir()) == [".c", ".c", ".csv", ".h", ".png", ".py"]
     assert (folder / "wing_rock.png").read_bytes().startswith(b"\x89PNG")
 
 

@@ -10,6 +10,9 @@ from designs import DESIGNS
 from support import STRICT, tool
 
 import adaptgen as ag
+from adaptgen.backends import c, numpy
+from adaptgen.backends.printer import Precision
+from adaptgen.design.design import design
 from adaptgen.model.loader import shipped_models
 
 # The arm's mass matrix is positive definite only for some parameters, and none are declared.
@@ -56,6 +59,19 @@ def model(request):
     return DESIGNS[request.param]() if request.param in DESIGNS else ag.load(request.param)
 
 
+@pytest.fixture(scope="module")
+def program(model):
+    return design(model).step.program
+
+
+def written(printer, program, folder, precision="float64"):
+    """As `generate` would, without verifying again."""
+    sources = printer.print_controller(program, Precision(precision), ["For a test."], 0.001)
+    for name, text in sources.items():
+        (folder / name).write_text(text)
+    return [folder / name for name in sources]
+
+
 def test_the_argument_is_proved(model):
     claims = ag.verify(model).claims
     sampled = {claim.name: claim.verdict for claim in claims if claim.name in ("sampled_loop", "emitted_code")}
@@ -71,8 +87,8 @@ def test_the_argument_is_proved(model):
 
 @pytest.mark.parametrize("precision", ["float32", "float64"])
 @pytest.mark.parametrize("compiler", ["gcc", "clang"])
-def test_c_compiles_strictly_and_needs_only_libm(model, compiler, precision, tmp_path):
-    units = [path for path in ag.generate(model, "c", tmp_path, precision).files if path.suffix == ".c"]
+def test_c_compiles_strictly_and_needs_only_libm(program, compiler, precision, tmp_path):
+    units = [path for path in written(c, program, tmp_path, precision) if path.suffix == ".c"]
     subprocess.run(
         [tool(compiler), *STRICT, "-Wshadow", "-O2", "-fno-stack-protector", "-c", *units], cwd=tmp_path, check=True
     )
@@ -81,12 +97,12 @@ def test_c_compiles_strictly_and_needs_only_libm(model, compiler, precision, tmp
     assert not [name for kind, name in symbols if kind in "bBcCdD"], "mutable globals"
     suffix = "f" if precision == "float32" else ""
     libm = {name + suffix for name in "sin cos sincos tanh sinh asinh cosh exp log sqrt ceil".split()}  # noqa: SIM905
-    needed = {name for kind, name in symbols if kind == "U" and not name.startswith(model.name)}
+    needed = {name for kind, name in symbols if kind == "U" and not name.startswith(program.name)}
     assert needed <= libm | {"memset", "memcpy"}
 
 
-def test_the_header_compiles_as_cpp(model, tmp_path):
-    header = ag.generate(model, "c", tmp_path).files[0]
+def test_the_header_compiles_as_cpp(program, tmp_path):
+    header = written(c, program, tmp_path)[0]
     subprocess.run([tool("g++"), "-x", "c++", "-Wall", "-pedantic", "-Werror", "-fsyntax-only", header], check=True)
 
 
@@ -94,15 +110,15 @@ def test_the_header_compiles_as_cpp(model, tmp_path):
 def test_c_and_numpy_agree_over_a_thousand_steps(model, precision, tolerance):
     tool("cc")
     seconds = float(1000 * model.dt)
-    c, numpy = (ag.simulate(model, seconds=seconds, backend=b, precision=precision) for b in ("c", "numpy"))
-    assert (c.steps, numpy.steps, c.backend, numpy.backend) == (1000, 1000, "c", "numpy")
-    for name, values in c.signals.items():
+    first, second = (ag.simulate(model, seconds=seconds, backend=b, precision=precision) for b in ("c", "numpy"))
+    assert (first.steps, second.steps, first.backend, second.backend) == (1000, 1000, "c", "numpy")
+    for name, values in first.signals.items():
         scale = 1 if precision == "float64" else max(1, np.abs(values).max())
-        assert np.abs(values - numpy[name]).max() < tolerance * scale, name
+        assert np.abs(values - second[name]).max() < tolerance * scale, name
 
 
-def test_numpy_stands_alone_and_loops_over_no_array(model, tmp_path):
-    (path,) = ag.generate(model, "numpy", tmp_path).files
+def test_numpy_stands_alone_and_loops_over_no_array(program, tmp_path):
+    (path,) = written(numpy, program, tmp_path)
     nodes = list(ast.walk(ast.parse(path.read_text())))
     imported = {
         getattr(n, "module", None) or n.names[0].name for n in nodes if isinstance(n, ast.Import | ast.ImportFrom)
