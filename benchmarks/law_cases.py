@@ -5,25 +5,27 @@ Laws that need a solver have no such peer.
 
 from functools import partial
 
+import casadi
 import numba
 import numpy as np
 import padasip
 import sympy as sp
-from peers import Case, Cases, Runners, jit
+from peers import Case, Cases, Runners, compiled_runners, jit
 
 import adaptgen as ag
 
 DT, GAIN, SAMPLES, ARGUMENTS, COVARIANCE = 0.01, 2.0, 2000, 5, 1000
 
 
-def chart(name: str, real: type):
-    """From the dual state to the estimate and the dual state to keep. It runs on scalars in numba, and on arrays."""
+def chart(name: str, real: type, xp=np):
+    """From the dual state to the estimate. It runs on scalars in numba, on arrays, and on CasADi's symbols."""
     bound, beta, power = real(0.05), real(0.1), real(1 / 0.3 - 1)
+    least, most, sinh, size = (xp.minimum, xp.maximum, xp.sinh, xp.abs) if xp is np else (xp.fmin, xp.fmax, xp.sinh, xp.fabs)
     return {
-        "Projection, Box": lambda z: (np.minimum(np.maximum(z, -bound), bound),) * 2,
-        "Hypentropy": lambda z: (beta * np.sinh(z), z),
-        "PNorm(1.3)": lambda z: (z * np.abs(z) ** power, z),
-    }.get(name, lambda z: (z, z))
+        "Projection, Box": lambda z: least(most(z, -bound), bound),
+        "Hypentropy": lambda z: beta * sinh(z),
+        "PNorm(1.3)": lambda z: z * size(z) ** power,
+    }.get(name, lambda z: z)
 
 
 def polytope(theta):
@@ -65,14 +67,15 @@ def peer_runners(name: str, size: int, bank: bool, samples: np.ndarray) -> dict[
     real, implicit = samples.dtype.type, name == "Regression"
     w, b = (np.ascontiguousarray(2 * np.pi * table, real) for table in ag.Fourier(size).tables(ARGUMENTS))
     step, scale, zero, mapped = real(DT * GAIN), real((2 / size) ** 0.5), real(0), chart(name, real)
-    one_mapped = jit(mapped)
+    one_mapped, is_clipped = jit(mapped), name == "Projection, Box"
 
     def arrays() -> np.ndarray:
         dual, controls = np.zeros(size, real), np.empty(len(samples), real)
         for k, row in enumerate(samples):
             phi = scale * np.cos(row[2:] @ w + b) if bank else row[2:]
             dual += ((row[1] - phi @ dual) / (1 / step + phi @ phi) if implicit else -step * row[0]) * phi
-            theta, dual = mapped(dual)
+            theta = mapped(dual)
+            dual = theta if is_clipped else dual
             controls[k] = phi @ theta
         return controls
 
@@ -93,12 +96,26 @@ def peer_runners(name: str, size: int, bank: bool, samples: np.ndarray) -> dict[
                 length += phi[i] * phi[i]
             push = miss / length if implicit else -step * samples[k, 0]
             for i in range(size):
-                theta, dual[i] = one_mapped(dual[i] + push * phi[i])
+                moved = dual[i] + push * phi[i]
+                theta = one_mapped(moved)
+                dual[i] = theta if is_clipped else moved
                 total += phi[i] * theta
             controls[k] = total
         return controls
 
-    return {"numpy": {"arrays": arrays}, "numba": {"loops": partial(loops, samples, w, b)}}
+    peers: dict[str, Runners] = {"numpy": {"arrays": arrays}, "numba": {"loops": partial(loops, samples, w, b)}}
+    if not bank:
+        return peers
+    # Under -ffast-math CasADi's loops call glibc's vector functions, which numba does not.
+    row, dual = casadi.MX.sym("row", samples.shape[1]), casadi.MX.sym("dual", size)
+    table, phases = casadi.MX.sym("w", size, ARGUMENTS), casadi.MX.sym("b", size)
+    phi = float(scale) * casadi.cos(sum((each * row[2 + j] for j, each in enumerate(casadi.horzsplit(table))), phases))
+    push = (row[1] - casadi.dot(phi, dual)) / (1 / float(step) + casadi.dot(phi, phi))
+    theta = chart(name, float, casadi)(moved := dual + phi * (push if implicit else -float(step) * row[0]))
+    results = [casadi.dot(phi, theta), theta if is_clipped else moved]
+    function = casadi.Function("peer_step", [row, dual, table, phases], results)
+    runners = compiled_runners("by row", function, samples, np.zeros(size, real), [w.T, b])
+    return peers | {"CasADi": {variant: lambda run=run: run()[:, 0] for variant, run in runners.items()}}
 
 
 def law(name: str, size: int, bank: bool, precision: str) -> Case:

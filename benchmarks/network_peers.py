@@ -182,9 +182,10 @@ def casadi_runners(p: Problem) -> Runners:
     u = casadi.vertcat(*(casadi.dot(row, hidden) for row in rows)) + c + s
     following = casadi.vertcat(*plus_outer(w, d, x), b + d, *rows, c + s)
     function = casadi.Function("peer_step", [x, state], [u, following])
-    return compiled_runners("MX", function, p.samples, start) | compiled_runners(
-        "expanded to scalars", function.expand(), p.samples, start
-    )
+    runners = compiled_runners("MX", function, p.samples, start)
+    if start.size > 2000:  # written out, that takes minutes to compile, and cannot call a vector exp
+        return runners
+    return runners | compiled_runners("expanded to scalars", function.expand(), p.samples, start)
 
 
 PEERS: dict[str, Callable[[Problem], Runners]] = {

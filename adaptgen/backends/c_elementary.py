@@ -12,6 +12,8 @@ from adaptgen.backends.c_functions import literals, spell
 from adaptgen.backends.printer import Precision
 from adaptgen.program.operations import DECAY_POWER
 
+_LONGEST_CHAIN = 7
+
 _COS_TURNS = """\
 /* cos(2 pi turns), with no branch or call, so that the loop around it vectorises.
  * It needs |turns| < 2^$valid. Define ${NAME}_USE_LIBM to call the C library instead. */
@@ -44,6 +46,19 @@ static inline $real at_most($real x, $real limit)
     return x < limit ? x : limit;
 }"""
 
+_LIMITED = """\
+/* x, with its size at most the limit. Sizes order as their bits do, and integers need no branch. */
+static inline $real limited_to($real x, $real limit)
+{
+    $real size = fabs$f(x);
+    $signed bits, most;
+    (void)memcpy(&bits, &size, sizeof bits);
+    (void)memcpy(&most, &limit, sizeof most);
+    bits = bits < most ? bits : most;
+    (void)memcpy(&size, &bits, sizeof size);
+    return copysign$f(size, x);
+}"""
+
 _REDUCTION = """\
     /* x = n log(2) + r. Adding 1.5 * 2^$bits rounds n, and leaves it in the low bits. */
     const $real shifted = bounded * $log2_e + $shift;
@@ -62,7 +77,7 @@ _EXP = """\
  * Define ${NAME}_USE_LIBM to call the C library instead. */
 static inline $real exp_inline($real x)
 {
-    const $real bounded = copysign$f(at_most(fabs$f(x), $limit), x);
+    const $real bounded = limited_to(x, $limit);
 #ifdef ${NAME}_USE_LIBM
     return exp$f(bounded);
 #else
@@ -94,7 +109,7 @@ _LOGISTIC = """\
  * Define ${NAME}_USE_LIBM to call the C library instead. */
 static inline $real logistic($real x)
 {
-    const $real bounded = copysign$f(at_most(fabs$f(x), $short_limit), x);
+    const $real bounded = limited_to(x, $short_limit);
 #ifdef ${NAME}_USE_LIBM
     return 1.0$f / (1.0$f + exp$f(-bounded));
 #else
@@ -184,8 +199,10 @@ def definitions(operations: set[str], precision: Precision, module: str) -> list
         found.append(spell(_COS_TURNS, precision, **values, horner=horner(sine_series(precision), "s2", precision)))
     if "max_inline" in operations:
         found.append(spell(_AT_LEAST, precision))
-    if grows or saturates or "min_inline" in operations:
+    if "min_inline" in operations:
         found.append(spell(_AT_MOST, precision))
+    if grows or saturates:
+        found.append(spell(_LIMITED, precision, signed=f"int{info.bits}_t"))
     if grows:
         series = fit(mpmath.exp, -0.35, 0.35, 7 if single else 12)
         found.append(spell(_EXP, precision, **values, horner=horner(series, "r", precision)))
@@ -225,9 +242,19 @@ def fit(function: Callable[[Any], Any], start: float, stop: float, terms: int) -
 
 
 def horner(series: list[float], variable: str, precision: Precision) -> str:
-    first, *others = literals(series, precision)
-    steps = [f"    series = series * {variable} {'-' if c[0] == '-' else '+'} {c.lstrip('-')};" for c in others]
-    return "\n".join([spell(f"    $real series = {first};", precision), *steps])
+    """Statements that give `series`. A long one is summed in two chains, because each term waits for the last."""
+
+    def chain(name: str, terms: list[float], factor: str) -> list[str]:
+        first, *others = literals(terms, precision)
+        steps = [f"    {name} = {name} * {factor} {'-' if c[0] == '-' else '+'} {c.lstrip('-')};" for c in others]
+        return [f"    $real {name} = {first};", *steps]
+
+    lines = chain("series", series, variable)
+    if len(series) > _LONGEST_CHAIN:
+        even, odd = (chain(name, series[::-1][k::2][::-1], "squared") for k, name in enumerate(("even", "odd")))
+        lines = [f"    const $real squared = {variable} * {variable};", *even, *odd]
+        lines.append(f"    const $real series = even + {variable} * odd;")
+    return spell("\n".join(lines), precision)
 
 
 def _pade(degree: int, precision: Precision) -> list[str]:

@@ -20,7 +20,7 @@ _C_WORDS = """
 """
 _GENERATED_WORDS = """
     self out status np math range REAL Status Outputs NamedTuple IntEnum Estimates Internals Learning Tunables Held
-    Telemetry shifted_sine SNAPSHOT_HEADER SNAPSHOT_SECTIONS
+    Telemetry limited_to shifted_sine SNAPSHOT_HEADER SNAPSHOT_SECTIONS
     ValueError as_array read_table every all_finite all_below log_inline memcpy UINT32_C
 """
 _CALLED = {

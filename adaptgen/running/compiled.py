@@ -111,7 +111,8 @@ def _stepper(compiled: Compiled, block: Bytes) -> Callable[..., Any]:
     inputs, outputs, reals = compiled.part("in"), compiled.part("out"), block.view(compiled.real)
     names: dict[str, Any] = {
         **{f"_{each.part}_{each.name}": each.view(block) for each in (*inputs, *outputs)},
-        **{f"_{each.__name__}": each for each in (type, isinstance, float)},
+        **{f"_{each.__name__}": each for each in (type, isinstance)},
+        "_float": (float, np.float32),
         "_Outputs": namedtuple("Outputs", [*(each.name for each in outputs), "status"]),
         "_new": tuple.__new__,
         "_array": np.ndarray,
