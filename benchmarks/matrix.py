@@ -40,7 +40,7 @@ from adaptgen.verification.verifier import verify_subject  # noqa: E402
 CASES = bank_cases.CASES | law_cases.CASES | barrier_cases.CASES | arm_cases.CASES
 BUILDS = {"C": harness.COMPILER} | ({"clang": ["clang"]} if shutil.which("clang") else {})
 BUILDS |= {"AVX2": [*harness.COMPILER, "-march=haswell"]} if platform.machine() == "x86_64" else {}
-PYTHON_STEPS = 100
+PYTHON_STEPS = 500
 
 _DRIVER = """
 #include <string.h>

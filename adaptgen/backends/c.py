@@ -111,7 +111,7 @@ class CPrinter(Printer):
             "NAME": self.program.name.upper(),
             "constants": [self._constant(c) for c in self.program.constants if c in read],
             "helpers": c_functions.definitions(used, self.precision)
-            + c_elementary.definitions(used, self.precision, self.program.name)
+            + c_elementary.definitions(used, self.precision, self.program.name, not self.core)
             + c_trigonometry.definitions(
                 used if self.has_own_sine else set(), self.precision, self.program.name, not self.core
             )

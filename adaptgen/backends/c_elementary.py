@@ -34,16 +34,24 @@ $horner
 #endif
 }"""
 
-_AT_LEAST = """\
-static inline $real at_least($real x, $real limit)
+_ONE_SIDE = """\
+static inline $real $name($real x, $real limit)
 {
-    return x > limit ? x : limit;
+    return x $test limit ? x : limit;
 }"""
 
-_AT_MOST = """\
-static inline $real at_most($real x, $real limit)
+_ONE_SIDE_IN_VECTORS = """\
+/* Chosen by a mask, because ahead of a series gcc makes a branch of ?: and does not vectorise. */
+static inline $real $name($real x, $real limit)
 {
-    return x < limit ? x : limit;
+    const $word keep = 0u - ($word)(x $test limit);
+    $word own, other;
+    (void)memcpy(&own, &x, sizeof own);
+    (void)memcpy(&other, &limit, sizeof other);
+    own = (own & keep) | (other & ~keep);
+    $real chosen;
+    (void)memcpy(&chosen, &own, sizeof chosen);
+    return chosen;
 }"""
 
 _LIMITED = """\
@@ -159,7 +167,7 @@ $horner
 }"""
 
 
-def definitions(operations: set[str], precision: Precision, module: str) -> list[str]:
+def definitions(operations: set[str], precision: Precision, module: str, is_host: bool = True) -> list[str]:
     info, single = np.finfo(precision.value), precision is Precision.FLOAT32
     log_2_high = round(math.log(2) * 2**12) / 2**12  # short, so that n times it is exact
 
@@ -197,10 +205,9 @@ def definitions(operations: set[str], precision: Precision, module: str) -> list
     found = []
     if "cos_turns" in operations:
         found.append(spell(_COS_TURNS, precision, **values, horner=horner(sine_series(precision), "s2", precision)))
-    if "max_inline" in operations:
-        found.append(spell(_AT_LEAST, precision))
-    if "min_inline" in operations:
-        found.append(spell(_AT_MOST, precision))
+    for operation, name, test in (("max_inline", "at_least", ">"), ("min_inline", "at_most", "<")):
+        if operation in operations:
+            found.append(spell(_ONE_SIDE_IN_VECTORS if is_host and grows else _ONE_SIDE, precision, **values, name=name, test=test))
     if grows or saturates:
         found.append(spell(_LIMITED, precision, signed=f"int{info.bits}_t"))
     if grows:
