@@ -46,6 +46,10 @@ class ModelError(AdaptgenError):
         super().__init__(cause, remedy, place or caller())
 
 
+class ToolError(AdaptgenError):
+    """A compiler or an emulator is there, and failed. That says nothing about the design."""
+
+
 class RefutedError(AdaptgenError):
     """A claim about the design is false."""
 

@@ -1,12 +1,15 @@
-"""Writing output: all of a file or none of it, and never over someone else's."""
+"""Writing output: all of a command's files or none of them, and never over someone else's."""
 
+import filecmp
 import os
 import re
 import secrets
+import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager, nullcontext, suppress
+from contextvars import ContextVar
 from pathlib import Path
-from typing import BinaryIO
+from typing import BinaryIO, NamedTuple
 
 from adaptgen.errors import AdaptgenError
 
@@ -18,6 +21,17 @@ CSV_FIRST_TIME = "0.0e-00"
 # A sweep's table is signed by this ending of its first number of seconds.
 SWEEP_CSV_MARK = "e-00"
 _SNAPSHOT = b"AGSN\x01\0\0\0"
+_ELSEWHERE = "choose a folder that you can write to and that has room"
+
+
+class _Change(NamedTuple):
+    path: Path
+    draft: Path | None
+    """None if the file is to go."""
+    keep_date: bool = False
+
+
+_pending: ContextVar[list[_Change] | None] = ContextVar("pending", default=None)
 
 
 def written_by_adaptgen(path: Path) -> bool:
@@ -52,21 +66,82 @@ def require_replaceable(*paths: Path) -> None:
                     f"{path} exists and adaptgen did not write it, so it will not be overwritten",
                     "choose another place for the output, or move that file away",
                 )
+            folder = next(parent for parent in Path(os.path.realpath(path)).parents if parent.exists())
+            if not os.access(folder, os.W_OK):
+                raise AdaptgenError(f"cannot write {path}: {folder} is read-only", _ELSEWHERE)
 
 
 @contextmanager
-def replacing(path: Path) -> Iterator[BinaryIO]:
-    """A file that takes the place of `path` only if the block finishes."""
+def replacing(path: Path, keep_date: bool = False) -> Iterator[BinaryIO]:
+    """A file that takes the place of `path` only if the block finishes, and so does any `together` around it.
+
+    With `keep_date`, a file that already has that content is left alone, for make.
+    """
     path = Path(os.path.realpath(path))
     draft = path.with_name(f".adaptgen-{secrets.token_hex(6)}.tmp")
-    with _explained(path):
+    with together() if _pending.get() is None else nullcontext(), _explained(path):
         path.parent.mkdir(parents=True, exist_ok=True)
         try:
             with draft.open("xb") as file:
                 yield file
-            draft.replace(path)
-        finally:
+            _defer(_Change(path, draft, keep_date))
+        except BaseException:
             draft.unlink(missing_ok=True)
+            raise
+
+
+def remove(path: Path) -> None:
+    """At the end of the `together` block that this is called in."""
+    _defer(_Change(path, None))
+
+
+@contextmanager
+def together() -> Iterator[None]:
+    """The files written inside all take their places at its end, or none does. A block within it stands alone."""
+    changes: list[_Change] = []
+    token = _pending.set(changes)
+    try:
+        yield
+        with _alone_in({change.path.parent for change in changes}):
+            try:
+                _apply(changes)
+            except KeyboardInterrupt:  # some may be in place, so the way to a whole set is forward
+                _apply(changes)
+                raise
+    finally:
+        _pending.reset(token)
+        for _, draft, _ in changes:
+            if draft:
+                draft.unlink(missing_ok=True)
+
+
+def _defer(change: _Change) -> None:
+    changes = _pending.get()
+    assert changes is not None
+    changes.append(change)
+
+
+def _apply(changes: list[_Change]) -> None:
+    for path, draft, keep_date in changes:
+        with _explained(path):
+            if draft is None:
+                path.unlink(missing_ok=True)
+            elif draft.exists() and not (keep_date and path.exists() and filecmp.cmp(draft, path, shallow=False)):
+                draft.replace(path)
+
+
+@contextmanager
+def _alone_in(folders: set[Path]) -> Iterator[None]:
+    """Keeps two runs from mixing their files, where folders can be locked: not on Windows, or some network drives."""
+    with ExitStack() as stack:
+        if sys.platform != "win32":
+            import fcntl
+
+            for folder in sorted({folder.resolve() for folder in folders}):
+                with suppress(OSError):
+                    stack.callback(os.close, handle := os.open(folder, os.O_RDONLY))
+                    fcntl.flock(handle, fcntl.LOCK_EX)
+        yield
 
 
 @contextmanager
@@ -74,6 +149,4 @@ def _explained(path: Path) -> Iterator[None]:
     try:
         yield
     except OSError as error:
-        raise AdaptgenError(
-            f"cannot write {path}: {error.strerror}", "choose a folder that you can write to and that has room"
-        ) from error
+        raise AdaptgenError(f"cannot write {path}: {error.strerror or error}", _ELSEWHERE) from error

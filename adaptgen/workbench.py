@@ -11,7 +11,7 @@ from adaptgen.backends.cores import find_core
 from adaptgen.catalogue import shipped_models
 from adaptgen.commands import read_precision
 from adaptgen.design.design import design
-from adaptgen.errors import AdaptgenError
+from adaptgen.errors import AdaptgenError, ToolError
 from adaptgen.files import replacing, require_replaceable
 from adaptgen.firmware.profiling import Profile, profile_design
 from adaptgen.model.loader import ModelLike, load
@@ -56,7 +56,7 @@ def report(
     A design that is refuted or diverges gets its report too, with `problems`, which are also logged. The
     step is profiled for `mcu` if the tools for that are installed.
     """
-    loaded, core = load(model), None if mcu is None else find_core(mcu)
+    loaded, core = load(model), None if mcu is None or mcu == "none" else find_core(mcu)
     name = module_name(loaded.name)
     path = Path("build", name, f"{name}.html") if out is None else Path(out)
     if path.suffix.lower() not in (".html", ".htm", ""):
@@ -69,6 +69,8 @@ def report(
     profile: Profile | AdaptgenError | None
     try:
         profile = profile_design(designed, core, None) if core else None
+    except ToolError as error:
+        raise ToolError(error.cause, f"{error.remedy}, or leave out the profile with --mcu none") from error
     except AdaptgenError as error:
         profile = error
     page = write_page(designed, verification, scenarios, profile, _source(model), progress)
