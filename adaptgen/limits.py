@@ -2,7 +2,9 @@
 
 from adaptgen.errors import ModelError
 
-ELEMENTS = 10_000  # in one declaration
+ELEMENTS = 10_000  # in one declaration, and in all those of one kind
+STATES = 2_000  # of the plant, and as many controls: the verifier's memory grows with their square
+ESTIMATES = 5_000  # counting a learned function's values, not its weights
 EXPRESSION_DEPTH = 60
 EXPRESSION_NODES = 5_000_000  # counting a shared part each time it is used
 DERIVATIVE_ORDER = 8

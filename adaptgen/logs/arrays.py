@@ -1,5 +1,8 @@
 """Data frames, arrays, and .npz and .mat files as tables."""
 
+import os
+import struct
+import zlib
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
@@ -9,7 +12,9 @@ import numpy as np
 from adaptgen.errors import AdaptgenError
 from adaptgen.logs.names import time_unit
 from adaptgen.logs.numerals import Numerals
-from adaptgen.logs.table import CHUNK_ROWS, COLUMNS, Block, Cells, Table
+from adaptgen.logs.table import ARRAY_BYTES, CHUNK_ROWS, COLUMNS, Block, Cells, Table
+
+_COMPRESSED = 15  # the type of a MAT-file element that holds another, deflated
 
 
 class ArrayTable(Table):
@@ -117,6 +122,8 @@ def _flattened(variables: Mapping[Any, Any], prefix: str) -> Iterator[tuple[str,
 def from_file(path: str, suffix: str) -> ArrayTable:
     try:
         variables = _matlab(path) if suffix == ".mat" else _numpy(path)
+    except (AdaptgenError, MemoryError):
+        raise
     except NotImplementedError as error:
         raise AdaptgenError(
             f"{path} is a MATLAB v7.3 file, which adaptgen does not read", "save it again with save(FILE, '-v7')"
@@ -131,12 +138,35 @@ def from_file(path: str, suffix: str) -> ArrayTable:
 def _matlab(path: str) -> dict[str, Any]:
     from scipy.io import loadmat
 
+    _require_room(path, max(os.path.getsize(path), sum(_matlab_sizes(path))))
     return {name: value for name, value in loadmat(path, simplify_cells=True).items() if not name.startswith("__")}
+
+
+def _matlab_sizes(path: str) -> Iterator[int]:
+    """Of each variable in a v5 to v7 file, unpacked. scipy lists shapes, but not what a struct holds."""
+    with open(path, "rb") as file:
+        order = {b"\0\1IM": "<", b"\1\0MI": ">"}.get(file.read(128)[124:])
+        while order and len(tag := file.read(8)) == 8:
+            kind, stored = struct.unpack(f"{order}II", tag)
+            end = file.tell() + stored
+            if kind == _COMPRESSED:
+                tag = zlib.decompressobj().decompress(file.read(min(stored, 1024)), 8)
+            yield struct.unpack(f"{order}II", tag)[1]
+            file.seek(end)
+
+
+def _require_room(path: str, size: int) -> None:
+    if size > ARRAY_BYTES:
+        raise AdaptgenError(
+            f"{path} holds {size:,} bytes of arrays, and the limit is {ARRAY_BYTES:,}",
+            "save only the signals in use, or save it as CSV, which is read in pieces",
+        )
 
 
 def _numpy(path: str) -> dict[str, Any]:
     variables = {}
     with open(path, "rb") as file, np.load(file, allow_pickle=False) as archive:
+        _require_room(path, sum(member.file_size for member in archive.zip.infolist()))
         for name in archive.files:
             try:
                 variables[name] = archive[name]

@@ -11,7 +11,7 @@ from adaptgen.logs import arrays
 from adaptgen.logs.clock import Timeline
 from adaptgen.logs.matching import Matcher, Signal
 from adaptgen.logs.names import folded, stem_and_unit
-from adaptgen.logs.table import CHUNK_ROWS, Floats, Integers, Table
+from adaptgen.logs.table import CHUNK_ROWS, TEXT_BYTES, Floats, Integers, Table
 from adaptgen.logs.text import TextTable
 
 _NAMED_SKIPS = 5
@@ -121,6 +121,8 @@ def _file(path: str, wanted: set[str]) -> Table:
         raise AdaptgenError(f"cannot read {path}: {cause}", "give the path of a log file")
     if suffix in (".xls", ".xlsx", ".ods", ".parquet", ".h5", ".npy", ".json", ".jsonl", ".gz", ".zip"):
         raise AdaptgenError(f"{path}: adaptgen does not read {suffix} files", "save the log as CSV, .npz or .mat")
+    if (size := os.path.getsize(path)) > TEXT_BYTES:
+        raise AdaptgenError(f"{path} has {size:,} bytes, and the limit is {TEXT_BYTES:,}", "replay it in parts")
     try:
         return arrays.from_file(path, suffix) if suffix in (".npz", ".mat") else TextTable(path, wanted)
     except OSError as error:

@@ -18,6 +18,8 @@ CHUNK_ROWS = 2**15  # so that a chunk stays in the cache while its columns are p
 LINE_LENGTH = 1_000_000
 COLUMNS = 20_000
 LINES_ABOVE_DATA = 2_000
+TEXT_BYTES = 2**38
+ARRAY_BYTES = 2**30  # unpacked, because such a file is loaded whole
 
 
 @dataclass(frozen=True)

@@ -13,13 +13,14 @@ from adaptgen import limits
 from adaptgen.algebra.exact import Cells, nodes, read_cells, read_count
 from adaptgen.algebra.text import text
 from adaptgen.errors import ModelError
-from adaptgen.model.declarations import Declaration
+from adaptgen.model.declarations import Declaration, Role
 from adaptgen.program.operations import BY_SYMPY_CLASS
 
 _FUNCTIONS = sorted(
     {"sqrt", "Mod", "Piecewise"}
     | {kind.__name__ for kind in BY_SYMPY_CLASS if issubclass(kind, sp.Expr) and kind not in (sp.Add, sp.Mul, sp.Pow)}
 )
+_TOTALS = {Role.STATE: limits.STATES, Role.CONTROL: limits.STATES, Role.ESTIMATE: limits.ESTIMATES}
 
 
 class Matrix(sp.Matrix):
@@ -50,6 +51,16 @@ def read_shape(name: str, size: Any, *values: Cells | None) -> tuple[int, ...]:
         shape = shape[:1] if shape[1:] == (1,) else shape
     limits.require_at_most(math.prod(shape), limits.ELEMENTS, f"the size of {name}", "use a smaller size")
     return shape
+
+
+def count_in(totals: dict[Role, int], role: Role, name: str, shape: tuple[int, ...]) -> None:
+    """Adds a declaration to the totals of a model."""
+    total = totals.get(role, 0) + math.prod(shape)
+    remedy = "learn a function with features=, whose weights do not count" if role is Role.ESTIMATE else "use fewer"
+    limits.require_at_most(
+        total, _TOTALS.get(role, limits.ELEMENTS), f"with {name}, the count of {role.value}s", remedy
+    )
+    totals[role] = total
 
 
 def fitted(cells: Cells, shape: tuple[int, ...], what: str, fill: bool = True) -> Cells:
