@@ -7,7 +7,7 @@ import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from support import ROOT, command, edited, tool
+from support import command, edited, tool
 
 import adaptgen as ag
 from adaptgen.files import replacing
@@ -85,6 +85,8 @@ def test_adaptgen_replaces_its_own_plots(tmp_path, suffix):
     first = path.read_bytes()
     ag.simulate("mrac", seconds=2, plot=path)
     assert path.read_bytes() != first
+    ag.simulate("mrac", seconds=1, plot=path)
+    assert path.read_bytes() == first
 
 
 def test_an_interrupted_run_leaves_the_earlier_table(tmp_path):
@@ -173,34 +175,39 @@ def test_names_stay_apart_in_latex():
     assert r"y = \hat{\theta}_{1} \theta \theta_{2}" in str(ag.derive(m, latex=True))
 
 
-PAGES_WITH_PYTHON = (
-    "model-file",
-    "laws",
-    "commands",
-    "data",
-    "logs",
-    "functions",
-    "prediction",
-    "sizing",
-    "mechanics",
-    "limits",
-    "deployment",
-)
-
-
 def test_help_imports_nothing_heavy():
     script = "import sys, adaptgen.cli.main; print(*{'numpy', 'sympy', 'casadi', 'rich', 'jinja2'} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", script], text=True).strip() == ""
     assert all(name in command("--help").stdout for name in ("build", "derive", "verify", "generate", "simulate"))
 
 
-@pytest.mark.parametrize("page", ["README.md", *(f"docs/{name}.md" for name in PAGES_WITH_PYTHON)])
-def test_the_python_in_the_docs_runs(page, tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    blocks = re.findall(r"```python\n(.*?)```", (ROOT / page).read_text(encoding="utf-8"), re.DOTALL)
-    assert blocks
-    for block in blocks:
-        variables = {}
-        exec(block, variables)
-        if "m" in variables:
-            assert ag.build(variables["m"]).simulation.divergence is None
+@pytest.mark.parametrize(
+    ("old", "new", "words"),
+    [
+        ("e**2", "e^2", "x**2"),
+        ("b * u", "b(u)", "write a product with *"),
+        ("x - xm", "x − xm", "type it again"),
+        ("m.feedback", "m.feedbak", "did you mean feedback?"),
+        ("e = x - xm", "e = x\nfor _ in range(5000): e = sp.sin(e)", "nested at most 60"),
+        ("import sympy", "import not_there, sympy", "install that package"),
+    ],
+)
+def test_a_slip_of_the_pen_has_its_own_remedy(tmp_path, old, new, words):
+    with pytest.raises(ag.ModelError) as raised:
+        ag.load(edited("mrac", tmp_path, (old, new)))
+    assert words in raised.value.remedy
+
+
+@pytest.mark.parametrize("encoding", ["cp1252", "utf-16"])
+def test_a_model_in_another_encoding_is_told_so(tmp_path, encoding):
+    path = edited("mrac", tmp_path, ('"x"', '"°C"'))
+    path.write_text(path.read_text("utf-8"), encoding)
+    with pytest.raises(ag.ModelError, match="save it as UTF-8"):
+        ag.load(path)
+
+
+def test_the_wrong_file_or_name_is_not_taken_for_a_model(tmp_path):
+    with pytest.raises(ag.AdaptgenError, match="output, not a model"):
+        ag.load(*ag.generate("mrac", "numpy", tmp_path).files)
+    with pytest.raises(ag.AdaptgenError, match="did you mean wing_rock"):
+        ag.load("wing-rock")

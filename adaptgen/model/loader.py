@@ -1,6 +1,7 @@
 """Running a model file and finding its Model."""
 
 import contextlib
+import difflib
 import os
 import runpy
 import sys
@@ -9,6 +10,8 @@ from pathlib import Path
 
 from adaptgen.catalogue import shipped_models
 from adaptgen.errors import AdaptgenError, ModelError, Place
+from adaptgen.files import written_by_adaptgen
+from adaptgen.limits import EXPRESSION_DEPTH
 from adaptgen.model.model import Model
 
 ModelLike = Model | str | os.PathLike[str]
@@ -25,8 +28,12 @@ def load(model: ModelLike) -> Model:
     path = os.fspath(model)
     if not os.path.isfile(path):
         if path not in shipped:
-            raise AdaptgenError(f"there is no model file {path}", f"give a path, or one of: {', '.join(shipped)}")
+            near = difflib.get_close_matches(path, [*shipped, *map(str, Path(path).parent.glob("*.py"))], 1, 0.7)
+            remedy = f"did you mean {near[0]}?" if near else f"give a path, or one of: {', '.join(shipped)}"
+            raise AdaptgenError(f"there is no model file {path}", remedy)
         path = str(shipped[path])
+    if written_by_adaptgen(Path(path)):
+        raise AdaptgenError(f"{path} is adaptgen's output, not a model", "give the Python file that calls ag.Model")
     variables = _run(path)
     models = list({id(value): value for value in variables.values() if isinstance(value, Model)}.values())
     if len(models) != 1:
@@ -84,6 +91,21 @@ def _remedy(error: BaseException) -> str:
         return "math and numpy functions cannot take symbols; use sympy's, such as sp.sin"
     if "unsupported operand" in str(error) and "Matrix" in str(error):
         return "the shapes do not match; write a list as sp.Matrix(...), and a scalar c as c * sp.ones(n, 1)"
+    if "for ^" in str(error):
+        return "write a power as x**2"
+    if "'Symbol' object is not callable" in str(error):
+        return "write a product with *, and a signal as x, not x(t)"
+    if isinstance(error, SyntaxError) and ("codec can't decode" in error.msg or "null bytes" in error.msg):
+        return "a model file is Python text; save it as UTF-8"
+    if isinstance(error, SyntaxError) and "character" in error.msg:
+        return "type it again: text pasted from a document has quotes, dashes and spaces that Python does not read"
+    if isinstance(error, RecursionError):
+        return f"an expression may be nested at most {EXPRESSION_DEPTH} deep; or else a function calls itself for ever"
+    if isinstance(error, ModuleNotFoundError):
+        return "install that package, or put the module beside the model file"
+    if isinstance(error, AttributeError) and isinstance(error.obj, Model):
+        near = difflib.get_close_matches(error.name or "", dir(Model), 1)
+        return f"did you mean {near[0]}?" if near else "help(ag.Model) lists the declarations"
     if isinstance(error, TypeError) and "argument" in str(error):
         return "check the arguments of this call; help(ag.Model) lists those of the declarations"
     if isinstance(error, NameError):

@@ -17,7 +17,11 @@ from adaptgen.running.results import Array, Simulation
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-_METADATA_KEY = {".png": "Software", ".svg": "Creator", ".pdf": "Creator"}
+_METADATA: dict[str, dict[str, str | None]] = {
+    ".png": {"Software": SIGNATURE},
+    ".svg": {"Creator": SIGNATURE, "Date": None},
+    ".pdf": {"Creator": SIGNATURE, "CreationDate": None},
+}
 _BUCKETS = 2000
 _MOST_CURVES = 24
 _MOST_LABELS = 12
@@ -28,16 +32,19 @@ _Curve = tuple[str, Array, Any, object]
 
 
 def require_plot_format(path: Path) -> None:
-    if path.suffix.lower() not in _METADATA_KEY:
+    if path.suffix.lower() not in _METADATA:
         raise AdaptgenError(f"cannot tell a plot format from the name {path}", "end it in .png, .svg or .pdf")
 
 
 def write_figure(figure: "Figure", path: Path) -> None:
+    from matplotlib import rc_context
+
     suffix = path.suffix.lower()
-    with replacing(path) as file, warnings.catch_warnings():
+    # With no date and no random names, a plot under version control changes only when its run does.
+    with replacing(path) as file, rc_context({"svg.hashsalt": SIGNATURE}), warnings.catch_warnings():
         # A name may be in a script that the font lacks, or too long for its panel.
         warnings.filterwarnings("ignore", "Glyph .* missing|constrained_layout not applied")
-        figure.savefig(file, format=suffix[1:], dpi=120, metadata={_METADATA_KEY[suffix]: SIGNATURE})
+        figure.savefig(file, format=suffix[1:], dpi=120, metadata=_METADATA[suffix])
 
 
 def simulation_figure(result: Simulation) -> "Figure":
