@@ -3,8 +3,9 @@
 from adaptgen.errors import ModelError
 
 ELEMENTS = 10_000  # in one declaration, and in all those of one kind
-STATES = 2_000  # of the plant, and as many controls: the verifier's memory grows with their square
-ESTIMATES = 5_000  # counting a learned function's values, not its weights
+# The verifier's memory grows with the square of these two, and at them stays within 2 GB.
+STATES = 2_000  # of the plant, and as many controls
+ESTIMATES = 2_000  # counting a learned function's values, not its weights
 EXPRESSION_DEPTH = 60
 EXPRESSION_NODES = 5_000_000  # counting a shared part each time it is used
 DERIVATIVE_ORDER = 8
