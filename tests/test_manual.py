@@ -32,8 +32,8 @@ def test_the_python_of_every_page_runs(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     for _, block in blocks(page, "python"):
         exec(block, variables := {})
-        if "m" in variables:
-            assert ag.build(variables["m"]).simulation.divergence is None
+        if "m" in variables and (run := ag.build(variables["m"]).simulation):
+            assert not run.failed
 
 
 def test_the_readme_plots_the_model_that_it_shows():
