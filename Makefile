@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 PLOT := build/wing_rock/wing_rock.png
 
-.PHONY: demo test lint bench figures generated
+.PHONY: demo test lint bench figures plot generated
 
 demo: .venv/installed-core
 	$(BIN)/adaptgen build wing_rock
@@ -24,6 +24,10 @@ bench: .venv/installed-bench
 
 figures: .venv/installed-core
 	$(BIN)/python reproduction/paper_figures.py
+
+# For the README.
+plot: .venv/installed-core
+	$(BIN)/adaptgen simulate mrac --plot docs/mrac.svg
 
 # The committed examples, which a test compares with what the models give now.
 generated: .venv/installed-core

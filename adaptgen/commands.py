@@ -13,7 +13,7 @@ from adaptgen.backends.cores import Core, find_core
 from adaptgen.backends.printer import Precision
 from adaptgen.design.design import Design, design
 from adaptgen.errors import AdaptgenError, StaleError
-from adaptgen.files import replacing, require_replaceable, written_by_adaptgen
+from adaptgen.files import remove, replacing, require_replaceable, together, written_by_adaptgen
 from adaptgen.firmware.packaging import PACKAGES, packaged
 from adaptgen.firmware.profiling import Profile, profile_design
 from adaptgen.model.declarations import Scenario
@@ -70,6 +70,7 @@ def verify(model: ModelLike, budget: float = 60, emitted: bool = True) -> Verifi
     return verify_subject(designed.subject, budget, [emitted_claim(designed)] if emitted else [])
 
 
+@together()
 def generate(
     model: ModelLike,
     target: str,
@@ -104,6 +105,7 @@ def generate(
     return Generated([path for path, text in sources.items() if text])
 
 
+@together()
 def simulate(
     model: ModelLike,
     scenario: str | None = None,
@@ -136,6 +138,7 @@ def simulate(
     return run_prepared(prepare_again(loaded, run, backend, chosen), run, table, figure, progress, others, snapshots)
 
 
+@together()
 def replay(
     model: ModelLike,
     log: Any,
@@ -172,6 +175,7 @@ def profile(model: ModelLike, mcu: str = "cortex-m4f", samples: int | None = Non
     return profile_design(design(load(model)), core, samples)
 
 
+@together()
 def build(
     model: ModelLike,
     out: PathLike | None = None,
@@ -271,15 +275,12 @@ def _sources(
 
 def _write(sources: dict[Path, str | None]) -> list[Path]:
     require_replaceable(*sources)
-    # Every file is complete before any takes its place. One that is current keeps its date, for make.
-    with ExitStack() as stack:
-        for path, text in sources.items():
-            if text is not None and _content(path) != text:
-                file = stack.enter_context(replacing(path))
+    for path, text in sources.items():
+        if text is None:
+            remove(path)
+        else:
+            with replacing(path, keep_date=True) as file:
                 file.write(text.encode())
-                file.flush()
-    for path in (path for path, text in sources.items() if text is None):
-        path.unlink()
     return [path for path, text in sources.items() if text]
 
 

@@ -293,3 +293,16 @@ def test_no_sign_proof_is_contradicted_by_sampling():
 def test_the_normal_form_knows_identities_and_no_near_misses(left, right):
     assert normal_form(left - right).is_zero
     assert not normal_form(left - right * (1 + sp.Rational(1, 10**30))).is_zero
+
+
+@pytest.mark.parametrize(("wrapped", "verdict"), [(lambda u: u, "undecided"), (lambda u: sp.Max(u, 0), "proved")])
+def test_a_root_that_a_control_limit_keeps_real_is_not_refuted(wrapped, verdict):
+    m = ag.Model("root", dt=0.01)
+    x, u = m.state("x", range=(-1, 1)), m.control("u", limits=(0, 1))
+    load = m.unknown("load", true=-0.5)
+    guess = m.estimate("guess", of=load)
+    m.ode(x, load + u)
+    m.feedback(u, -guess - x)
+    m.output("current", sp.sqrt(wrapped(u)))
+    m.adapt(guess, ag.Lyapunov(x**2 / 2, error=x), constraint=ag.Projection(ag.Box(-1, 0)))
+    assert ag.verify(m, emitted=False)["arithmetic"].verdict == verdict

@@ -261,3 +261,10 @@ def main() -> None:
     except (AdaptgenError, OSError) as error:
         typer.echo(f"error: {error}", err=True)
         sys.exit(error.exit_status if isinstance(error, AdaptgenError) else 2)
+    except MemoryError:
+        typer.echo("error: out of memory\n  remedy: use a smaller model or log, or allow more memory", err=True)
+        sys.exit(2)
+    except SystemExit as stop:
+        if stop.code == 130:  # typer's answer to Ctrl-C, which it gives in silence
+            typer.echo("adaptgen: interrupted", err=True)
+        raise

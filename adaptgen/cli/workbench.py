@@ -14,7 +14,7 @@ def report(
     out: Annotated[Path | None, typer.Option(metavar="FILE", help="By default, build/NAME/NAME.html.")] = None,
     scenario: Annotated[str | None, typer.Option(metavar="NAME", help="By default, all of them.")] = None,
     seconds: Annotated[float | None, typer.Option(metavar="T", help="Replaces each scenario's length.")] = None,
-    mcu: Annotated[str, typer.Option(metavar="CORE", help="What to profile the step for.")] = "cortex-m4f",
+    mcu: Annotated[str, typer.Option(metavar="CORE", help="What to profile the step for, or none.")] = "cortex-m4f",
 ) -> None:
     """Write a design report, as one HTML file that works offline."""
     from adaptgen.cli import terminal

@@ -55,7 +55,8 @@ def _twins(controller: Controller, error: sp.Expr, known: set[sp.Symbol]) -> Val
             chain.append(rate)
         return len(chain)
 
-    signals = [s for s in model.symbols(Role.STATE, Role.INPUT) if s in known and error.has(s)]
+    present = error.free_symbols & known
+    signals = [s for s in model.symbols(Role.STATE, Role.INPUT) if s in present]
     twins: Values = {}
     for internal in sorted(_internals_in(controller, error), key=integrations):
         weight = partial_derivative(error, internal)

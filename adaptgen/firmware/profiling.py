@@ -1,7 +1,8 @@
 """Running the generated step on an emulated core, against the host, and measuring what it costs."""
 
 import tempfile
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
@@ -12,7 +13,7 @@ from adaptgen.backends import c
 from adaptgen.backends.cores import Core
 from adaptgen.backends.printer import Precision, render
 from adaptgen.design.design import Design
-from adaptgen.errors import AdaptgenError
+from adaptgen.errors import AdaptgenError, ToolError
 from adaptgen.firmware.toolchain import BOARD_BYTES, Toolchain
 from adaptgen.firmware.vectors import probe_of, vectors_for, watched_members
 from adaptgen.program.builder import size_of
@@ -73,8 +74,8 @@ def profile_design(design: Design, core: Core, samples: int | None) -> Profile:
         if size > room:
             cause = f"{design.model.name} needs {size:,} bytes of {what}, and the emulated board has room for {room:,}"
             raise AdaptgenError(cause, "use fewer features, or give a kernel a budget=")
-    with tempfile.TemporaryDirectory(prefix="adaptgen-") as scratch:
-        tools = Toolchain(core, Path(scratch))
+    with _scratch() as scratch:
+        tools = Toolchain(core, scratch)
         tools.require()
         given, source = probe.usual_samples(samples or int(np.clip(_NUMBERS / (tables + members), _FEWEST, _SAMPLES)))
         vectors = vectors_for(probe, given, None)
@@ -103,6 +104,15 @@ def profile_design(design: Design, core: Core, samples: int | None) -> Profile:
     )
 
 
+@contextmanager
+def _scratch() -> Iterator[Path]:
+    try:
+        with tempfile.TemporaryDirectory(prefix="adaptgen-") as folder:
+            yield Path(folder)
+    except OSError as error:
+        raise ToolError(f"cannot profile: {error}", "check the cross compiler, QEMU, and the room in TMPDIR") from error
+
+
 def harness(core: Core, probe: Probe) -> Mapping[str, str]:
     values = {"name": probe.program.name, "core": core, "width": probe.width, "watched": watched_members(probe)}
     return {
@@ -117,5 +127,7 @@ def emulate(tools: Toolchain, probe: Probe, objects: list[str], samples: Array) 
     samples.astype("<f4").tofile(tools.folder / "samples")
     tools.emulate("firmware.elf")
     words = np.fromfile(tools.folder / "results", "<u4")
+    if words.size != len(samples) * (probe.width + 1) + 2:
+        raise ToolError(f"{tools.emulator} ended without all of its results", "check its installation, and TMPDIR")
     rows = words[:-2].reshape(len(samples), probe.width + 1)
     return Emulation(rows[:, 1:].view("<f4").astype(float), rows[:, 0].astype(float), *map(int, words[-2:]))

@@ -9,7 +9,7 @@ from functools import cache
 from pathlib import Path
 
 from adaptgen.backends.cores import OPTIMISATION, Core
-from adaptgen.errors import AdaptgenError
+from adaptgen.errors import AdaptgenError, ToolError
 
 BOARD_BYTES = 4 * 2**20  # of flash, and of RAM
 
@@ -43,6 +43,7 @@ class Toolchain:
             not missing
             and subprocess.run([*self.gcc, "-E", "-"], input=b"#include <math.h>", capture_output=True).returncode
         ):
+            self.run(self.gcc[0], "-E", "-")  # if this fails too, the library is not to blame
             missing.append(library)
         missing += [qemu] * (emulator and not shutil.which(self.emulator))
         if missing:
@@ -66,9 +67,7 @@ class Toolchain:
             raise AdaptgenError(f"{command[0]} did not finish in {_LONGEST_RUN} s", "ask for fewer --samples") from None
         if result.returncode:
             output = "\n".join(result.stderr.strip().splitlines()[:12])
-            raise AdaptgenError(
-                f"{command[0]} failed with status {result.returncode}:\n{output}", "check its installation"
-            )
+            raise ToolError(f"{command[0]} failed with status {result.returncode}:\n{output}", "check its installation")
         return result.stdout
 
     def compile(self, sources: Mapping[str, str], strict: bool = False) -> list[str]:

@@ -47,6 +47,7 @@ from adaptgen.model.functions import attach_features, check_functions
 from adaptgen.model.lagrangian import LargePlant, declare_plant
 from adaptgen.model.mechanics import Mechanics, Plant
 from adaptgen.model.reading import (
+    count_in,
     fitted,
     public,
     read_limits,
@@ -82,6 +83,7 @@ class Model(Displayed):
         self.place = caller()
         self.description = ""
         self.declarations: dict[str, Declaration] = {}
+        self.totals: dict[Role, int] = {}
         self.owner: dict[sp.Symbol, Declaration] = {}
         self.odes: dict[sp.Symbol, Equation] = {}
         self.differences: dict[sp.Symbol, Equation] = {}
@@ -531,6 +533,7 @@ class Model(Displayed):
         if value is None and role in (Role.STATE, Role.INTERNAL, Role.ESTIMATE):
             value = cells_of(sp.S.Zero)
         value = None if value is None else fitted(value, shape, f"the value given for {name}")
+        count_in(self.totals, role, name, shape)
         declaration = self.declarations[name] = Declaration(name, role, symbols, caller(), value)
         self.owner.update(dict.fromkeys(symbols.flat, declaration))
         return declaration

@@ -20,8 +20,8 @@ from pathlib import Path
 
 import platformdirs
 
-from adaptgen.errors import AdaptgenError
-from adaptgen.files import replacing
+from adaptgen.errors import AdaptgenError, ToolError
+from adaptgen.files import replacing, together
 
 _PORTABLE = ("-std=c99", "-O3", "-fPIC", "-fno-math-errno")
 # The first of these that the compiler accepts is used.
@@ -45,7 +45,7 @@ class Compiler:
         )
         if result.returncode:
             output = "\n".join(result.stderr.strip().splitlines()[:12])
-            raise AdaptgenError(
+            raise ToolError(
                 f"the C compiler {self.command[0]} failed with status {result.returncode}:\n{output}",
                 "set CC to a working C99 compiler, or use --backend numpy",
             )
@@ -96,12 +96,12 @@ def load_library(
             content = library.read_bytes()
             # A cache that cannot be written costs time, and nothing else.
             with contextlib.suppress(AdaptgenError, OSError):
-                with replacing(entry / f"{_digest(content)}.so") as file:
+                with together(), replacing(entry / f"{_digest(content)}.so") as file:
                     file.write(content)
                 return ctypes.CDLL(str(entry.resolve() / f"{_digest(content)}.so"))
             return ctypes.CDLL(str(library))
     except OSError as error:
-        raise AdaptgenError(
+        raise ToolError(
             f"cannot build the simulation: {error}", "check CC and TMPDIR, or use --backend numpy"
         ) from error
 

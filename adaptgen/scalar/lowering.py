@@ -38,6 +38,7 @@ from adaptgen.scalar.waves import Wave, in_phases
 
 _SHORTEST_DOT = 4  # a shorter sum reads better written out
 _LONG = 4  # elements for each array operation, from which that beats writing the elements out
+_SMALL_MATRIX = 64 * 64  # a larger one that is mostly zeros, as for a chain of states, is not formed
 _MAX_UNROLLED_POWER = 16
 
 # For each cell, in row-major order, its terms or factors of one build.
@@ -300,8 +301,9 @@ class Lowering:
         rows = [{_without_number(term): _number_of(term) for term in own} for own in group]
         linear = all(len(row) == len(own) for row, own in zip(rows, group, strict=True))
         of_a_vector = bodies[0].is_Symbol and len(self._elements[bodies[0]][1]) == 1
-        dense = 2 * sum(map(len, group)) > len(group) * len(bodies)
-        if linear and len(bodies) > 1 and (of_a_vector or (shape and dense)):
+        used, entries = sum(map(len, group)), len(group) * len(bodies)
+        dense, wasteful = 2 * used > entries, entries > max(_SMALL_MATRIX, 16 * used)
+        if linear and len(bodies) > 1 and not wasteful and (of_a_vector or (shape and dense)):
             return self._combination(rows, bodies, shape)
         if len(counts) == 1 and counts != {1}:
             terms = cells_of(group, (*shape, -1))

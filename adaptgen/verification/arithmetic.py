@@ -86,6 +86,13 @@ class _Domains:
         if (point := next(points, None)) is None:
             return Claim(_NAME, Verdict.SAMPLED, f"{statement} at {samples.count} points, but no proof was found")
         doubt = f"it is not shown that {statement}; the step rejects a sample where it is not"
+        # The step is read with each control at its demand, so a limit may keep out the point that was found.
+        limited = self.loop.subject.limited
+        for control, demand in self.loop.law.results.items():
+            is_limited = any(control.name == name or control.name.startswith(f"{name}[") for name in limited)
+            if is_limited and not demand.is_number and set(symbols_in(demand)) <= set(symbols_in(hazard.value)):
+                remedy = f"If the limits of {control} see to that, repeat them there with Max or Min"
+                return Claim(_NAME, Verdict.UNDECIDED, f"{doubt}. {remedy}")
         if free := [symbol for symbol in symbols_in(value) if symbol not in self.ranges and symbol != TIME]:
             how = "a Projection on a Box" if free[0] in self.loop.estimates else "a range="
             return Claim(_NAME, Verdict.UNDECIDED, f"{doubt}. Give {free[0]} {how}")
