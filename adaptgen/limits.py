@@ -5,7 +5,7 @@ from adaptgen.errors import ModelError
 ELEMENTS = 10_000  # in one declaration, and in all those of one kind
 # The verifier's memory grows with the square of these two, and at them stays within 2 GB.
 STATES = 2_000  # of the plant, and as many controls
-ESTIMATES = 2_000  # counting a learned function's values, not its weights
+ESTIMATES = 4_096  # counting a learned function's values, not its weights
 EXPRESSION_DEPTH = 60
 EXPRESSION_NODES = 5_000_000  # counting a shared part each time it is used
 DERIVATIVE_ORDER = 8

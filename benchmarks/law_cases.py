@@ -20,7 +20,9 @@ DT, GAIN, SAMPLES, ARGUMENTS, COVARIANCE = 0.01, 2.0, 2000, 5, 1000
 def chart(name: str, real: type, xp=np):
     """From the dual state to the estimate. It runs on scalars in numba, on arrays, and on CasADi's symbols."""
     bound, beta, power = real(0.05), real(0.1), real(1 / 0.3 - 1)
-    least, most, sinh, size = (xp.minimum, xp.maximum, xp.sinh, xp.abs) if xp is np else (xp.fmin, xp.fmax, xp.sinh, xp.fabs)
+    least, most, sinh, size = (
+        (xp.minimum, xp.maximum, xp.sinh, xp.abs) if xp is np else (xp.fmin, xp.fmax, xp.sinh, xp.fabs)
+    )
     return {
         "Projection, Box": lambda z: least(most(z, -bound), bound),
         "Hypentropy": lambda z: beta * sinh(z),

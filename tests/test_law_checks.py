@@ -191,10 +191,10 @@ def with_changed(subject, target, change):
         hit = isinstance(statement, Assign) and statement.target.variable.name == target
         return replace(statement, value=change(statement.value)) if hit else statement
 
-    (step,) = subject.step.functions
+    step, rejection = subject.step.functions
     body = list(map(changed, step.body))
     assert body != step.body
-    return replace(subject, step=replace(subject.step, functions=[replace(step, body=body)]))
+    return replace(subject, step=replace(subject.step, functions=[replace(step, body=body), rejection]))
 
 
 @pytest.mark.parametrize(

@@ -188,7 +188,7 @@ def concluded(function=lambda e: e**2 / 2, **law):
     ("options", "said", "unsaid"),
     [
         ({}, "the error tends to zero", "not shown"),
-        ({}, "excites 2 of their 2 directions", "ball"),
+        ({}, "excites 2 of 2 directions", "ball"),
         ({"deadzone": 0.02}, "ends within 0.2 of zero", "tends to zero"),
         ({"leakage": ag.SigmaModification(0.1)}, "ends in a ball", "tends to zero"),
         ({"when": sp.Symbol("r", real=True) > 0}, "While the gate is shut", "ball"),

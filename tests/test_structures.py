@@ -1,7 +1,6 @@
 """Fourier structures and kernels, against closed forms. The helpers also serve the kernel's and the network's tests."""
 
 import ctypes
-import pickle
 import subprocess
 from dataclasses import replace
 
@@ -77,13 +76,11 @@ class Learner:
         return value.astype(float)
 
     def state(self):
-        return self.instance.tobytes() if self.library else pickle.dumps(_plain(self.controller))
-
-
-def _plain(value):
-    if hasattr(value, "__dict__") or hasattr(value, "__slots__"):
-        return [_plain(getattr(value, name)) for name in getattr(value, "__slots__", None) or vars(value)]
-    return np.asarray(value).tobytes()
+        if not self.library:
+            return self.controller.save()
+        room = np.zeros(2**16, np.uint8)
+        size = self.library[f"{self.program.name}_save"](self.instance.ctypes, room.ctypes, ctypes.c_size_t(room.size))
+        return room[:size].tobytes()
 
 
 def pushed(features, arguments, outputs, fit=None, gain=1, **slots):

@@ -77,11 +77,11 @@ def test_ideal_gains_are_solved():
 
 def with_changed_statement(model, target, change):
     subject = design(ag.load(model)).subject
-    (step,) = subject.step.functions
+    step, rejection = subject.step.functions
     position = next(i for i, s in enumerate(step.body) if isinstance(s, Assign) and s.target.variable.name == target)
     body = list(step.body)
     body[position] = replace(body[position], value=change(body[position].value))
-    return replace(subject, step=replace(subject.step, functions=[replace(step, body=body)]))
+    return replace(subject, step=replace(subject.step, functions=[replace(step, body=body), rejection]))
 
 
 @pytest.mark.parametrize(

@@ -207,7 +207,11 @@ def definitions(operations: set[str], precision: Precision, module: str, is_host
         found.append(spell(_COS_TURNS, precision, **values, horner=horner(sine_series(precision), "s2", precision)))
     for operation, name, test in (("max_inline", "at_least", ">"), ("min_inline", "at_most", "<")):
         if operation in operations:
-            found.append(spell(_ONE_SIDE_IN_VECTORS if is_host and grows else _ONE_SIDE, precision, **values, name=name, test=test))
+            found.append(
+                spell(
+                    _ONE_SIDE_IN_VECTORS if is_host and grows else _ONE_SIDE, precision, **values, name=name, test=test
+                )
+            )
     if grows or saturates:
         found.append(spell(_LIMITED, precision, signed=f"int{info.bits}_t"))
     if grows:

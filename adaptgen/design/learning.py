@@ -77,7 +77,8 @@ class Learning:
                 builder.assign(work.stalled, ONE)
         with builder.nested() as body:
             outcome = self._step(update, data)
-        if update.adaptation.group.banks and constraint:
+        # A set that does not move leaves frozen weights alone, and a test within the pass would slow it.
+        if update.adaptation.group.banks and constraint and (update.gate & valid) != sp.true:
             outcome.add((update.adaptation, "open"), builder.variable("open", (), kind=Kind.INDEX))
             body.append(Assign(outcome.values[update.adaptation, "open"], ONE))
         values = self._behind_gate(data.gate, body, outcome)

@@ -123,7 +123,11 @@ def _parameters(groups: list[Storage], excited: float | None) -> str:
         if any(group.processed for group in groups)
         else "the regressor is persistently exciting"
     )
-    found = "" if excited is None else f"; the default scenario excites {excited:.0f} of their {count} directions"
+    found = (
+        ""
+        if excited is None
+        else f"; the default scenario excites {excited:.0f} of {count} direction{'s' * (count > 1)}"
+    )
     return f"The estimates need not reach their ideal values unless {condition}{found}"
 
 
