@@ -76,6 +76,16 @@ def test_by_default_a_dead_sensor_ends_with_the_control_off(play):
     assert play(motor(hold=None), ("step", 0, 1), *[LOST] * 150, U)[-1] == 4
 
 
+@pytest.mark.parametrize("limits", [None, (-9, 9)])
+def test_an_output_that_is_made_from_a_control_follows_it_to_safety(play, limits):
+    m = ag.Model("motor", dt=0.01, hold=1)
+    w, r, u = m.input("w"), m.input("r"), m.control("u", limits=limits, safe=1)
+    m.feedback(u, r - w)
+    m.output("duty", u / m.output("supply", 2 * w) + m.tunable("offset", 0.5))
+    duty = ("held.duty",)
+    assert play(m, ("step", 2, 8), LOST, duty, LOST, duty, ("held.supply",)) == [0, 1, 2, 1, 0.75, 4]
+
+
 def test_the_way_to_the_safe_value_keeps_the_rate_limit(play):
     found = play(motor(hold=0, rate_limit=100), ("take_over", 0, 0, 2.5), *[LOST, U] * 4)
     assert found[2::2] == pytest.approx([1.5, 0.5, 0, 0], abs=1e-5)

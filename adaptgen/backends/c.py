@@ -26,7 +26,6 @@ from adaptgen.backends.printer import (
     wrap,
 )
 from adaptgen.program import nodes
-from adaptgen.program.builder import size_of
 from adaptgen.program.nodes import Apply, Axis, Counter, Expr, Kind, Number, Scope, Variable, View
 from adaptgen.program.operations import Operation, Precedence
 from adaptgen.program.statements import (
@@ -40,8 +39,6 @@ from adaptgen.program.statements import (
     If,
     Program,
     Return,
-    Saved,
-    Snapshot,
     Statement,
     values_of,
     variables_read,
@@ -72,7 +69,7 @@ def print_controller(
         "actions": [printer.action(action) for action in printer.program.actions],
         "first_values": list(printer.first_values()),
         "table_declarations": [printer.declarator(table) for table in tables],
-        "snapshot": program.snapshot and printer.snapshot(program.snapshot),
+        "snapshot": program.snapshot and snapshots.for_c(program.snapshot, loops.layouts, precision),
     }
     files = {f"{program.name}.{kind}": render(f"controller.{kind}", **shared) for kind in ("h", "c")}
     if tables:
@@ -185,36 +182,6 @@ class CPrinter(Printer):
                 wrap(f"{kind} {name}_{function.name}({', '.join(parameters)})", WIDTH - len(INDENT))
             ),
             "body": "\n".join(lines),
-        }
-
-    def snapshot(self, snapshot: Snapshot) -> dict[str, object]:
-        saved = [*snapshot.estimates.parts, *snapshot.laws.parts]
-        counts = {
-            part.field.bank.filled: part.field.bank.size for part in saved if part.field.bank and part.field.bank.filled
-        }
-        largest = "FLT_MAX" if self.precision is Precision.FLOAT32 else "DBL_MAX"
-
-        def described(part: Saved) -> str:
-            field, bank = part.field, part.field.bank
-            lanes = self.loops.layouts[bank].lanes if bank else None
-            sizes = (size_of(field.shape[:-1]), bank.size) if bank else (1, size_of(field.shape))
-            role = "COUNT" if field in counts else "IN_USE" if bank and bank.filled else "WHOLE"
-            ends = (0, counts[field]) if field in counts else (part.lower, part.upper)
-            bounds = [self.number(end) if abs(end) < 1e38 else "-" * (end < 0) + largest for end in ends]
-            layout = [f"{size}u" for size in (*sizes, lanes.size if lanes else 1)]
-            return ", ".join([f"AT({MEMBERS[field.scope]}.{field.name})", *layout, *[role] * bool(counts), *bounds])
-
-        ends = (0, len(snapshot.estimates.parts), len(saved))
-        return {
-            "version": snapshots.VERSION,
-            "bytes": snapshots.most_bytes(snapshot, np.dtype(self.precision.value).itemsize),
-            "has_counts": bool(counts),
-            "parts": list(map(described, saved)),
-            "sections": [
-                f"{{0x{each.identity % 2**32:08X}u, 0x{each.identity >> 32:08X}u}}, {first}u, {end}u"
-                for each, first, end in zip((snapshot.estimates, snapshot.laws), ends, ends[1:], strict=False)
-            ],
-            "checked": snapshot.check and size_of(snapshot.check.parameters[0].shape),
         }
 
     def _is_wide_count(self, node: Expr) -> bool:

@@ -36,8 +36,6 @@ from adaptgen.program.statements import (
     If,
     Program,
     Return,
-    Saved,
-    Snapshot,
     Statement,
 )
 
@@ -95,33 +93,13 @@ def print_controller(program: Program, precision: Precision, banner: Sequence[st
         dt=dt,
         statuses=printer.warnings(),
         actions=[printer.action(action) for action in printer.program.actions],
-        snapshot=program.snapshot and _snapshot(program.snapshot),
+        snapshot=program.snapshot and snapshots.for_numpy(program.snapshot),
         methods=[printer.method(method) for method in program.methods],
         inputs=described(Scope.INPUT),
         parts={member: described(scope) for scope, member in MEMBERS.items()},
         tables=[printer.table(constant) for constant in program.constants if constant.bank],
     )
     return {f"{program.name}.py": text}
-
-
-def _snapshot(snapshot: Snapshot) -> dict[str, object]:
-    saved = [part.field for part in snapshot.estimates.parts]
-    counts = {field.bank.filled: field.bank.size for field in saved if field.bank and field.bank.filled}
-
-    def described(part: Saved) -> str:
-        field, count = part.field, part.field.bank and part.field.bank.filled
-        ends = (0, counts[field]) if field in counts else (part.lower, part.upper)
-        bounds = ", ".join(map(repr, ends)).replace("inf", "math.inf")
-        return f'"{MEMBERS[field.scope]}", "{field.name}", {bounds}, ' + (f'"{count.name}"' if count else "None")
-
-    return {
-        "version": snapshots.VERSION,
-        "sections": [
-            {"identity": f"0x{each.identity:016X}", "parts": list(map(described, each.parts))}
-            for each in (snapshot.estimates, snapshot.laws)
-        ],
-        "checked": snapshot.check and nodes.extent(snapshot.check.parameters[0].shape[0]),
-    }
 
 
 def print_simulation(program: Program, controller: Precision) -> str:

@@ -1,15 +1,17 @@
 """Which samples the step rejects, and what the controls do then."""
 
+from contextlib import nullcontext
+
 import numpy as np
 import sympy as sp
 
-from adaptgen.algebra.exact import cells_of
+from adaptgen.algebra.exact import Cells, cells_of, symbols_in
 from adaptgen.design.actuators import Actuators
 from adaptgen.design.workspace import Workspace
 from adaptgen.limits import HOLD
 from adaptgen.model.declarations import Declaration, Role
 from adaptgen.model.model import Model
-from adaptgen.program.nodes import ONE, ZERO, Apply, Expr, Kind, Number, Scope, View, select
+from adaptgen.program.nodes import ONE, ZERO, Apply, Expr, Kind, Life, Number, Scope, View, select
 
 
 class Faults:
@@ -17,10 +19,23 @@ class Faults:
         self.work, self.builder, self.model, self.actuators = work, work.builder, model, actuators
         self.rejected = work.counter("rejected", "samples rejected in all")
         self.in_a_row = work.counter("rejected_in_a_row", "since the last sample that was accepted", Kind.INDEX)
+        self._followers: list[tuple[Declaration, Cells, Cells, View | None]] = []
 
     def sample_tests(self) -> list[Expr]:
         inputs = {each: field for each, field in self.work.fields.items() if field.variable.scope is Scope.INPUT}
         return [test for each, field in inputs.items() for test in within(self.work, each, field, each.valid)]
+
+    def keep_for(self, outputs: dict[Declaration, Cells]) -> None:
+        """An output such as a duty cycle must follow its control to safety, so each sample keeps the rest of it."""
+        controls = set(self.model.symbols(Role.CONTROL))
+        for each, cells in outputs.items() if self.model.hold is not None else ():
+            if not controls.isdisjoint(used := symbols_in(*cells.flat)):
+                others, kept = cells_of([symbol for symbol in used if symbol not in controls]), None
+                if others.size:
+                    name, note = f"{self.work.identifiers[each.name]}_terms", ", ".join(map(self.work.show, others[:8]))
+                    kept = self.work.state(name, others.shape, f"at the last sample: {note}", life=Life.LASTING)
+                    self.work.pending[kept] = self.work.lowering.let(name, others)
+                self._followers.append((each, cells, others, kept))
 
     def write_rejection(self) -> None:
         builder, hold, controls = self.builder, self.model.hold, self.model.declared(Role.CONTROL)
@@ -35,6 +50,20 @@ class Faults:
                         builder.assign(self.actuators.results[each], self.actuators.towards(each, self._safe(each)))
             for each in controls:
                 self.actuators.hold_within_limits(each)
+            if self._followers and hold is not None:
+                builder.comment("Outputs that are computed from a control follow it.")
+                with builder.when(self.in_a_row > Number(hold)):
+                    self._follow(controls)
+
+    def _follow(self, controls: list[Declaration]) -> None:
+        lowering, held = self.work.lowering, self.actuators.results
+        for each in controls:
+            lowering.bind(each.symbols, held[each])
+        for each, cells, others, kept in self._followers:
+            with lowering.at(others, kept) if kept else nullcontext():
+                value = lowering.let(f"{self.work.identifiers[each.name]}_now", cells)
+            with self.builder.when(Apply("isfinite", value)):
+                self.builder.assign(held[each], value)
 
     def _safe(self, each: Declaration) -> Expr:
         if each.safe is None:

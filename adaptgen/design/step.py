@@ -279,6 +279,8 @@ class _StepWriter:
             self.lowering.bind(each.symbols, local)
         for each in self.model.declared(Role.OUTPUT):
             self._set_result(each, lowered(each, "Output."))
+        with self.builder.reaction():
+            self.faults.keep_for({e: map_cells(values.get, e.symbols) for e in self.model.declared(Role.OUTPUT)})
 
     def _advance(self, group: InternalGroup, step: View, lead: Expr = ZERO, samples: Expr | None = None) -> None:
         equations = self.work.equations("d({})/dt", cells_of([*group.rates]), cells_of([*group.equations.values()]))

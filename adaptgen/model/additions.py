@@ -60,8 +60,8 @@ class Additions:
         size: Any = (*features.rows(outputs), features.count)
         what = f"for {needs}, the count of weights in {bank.name}"
         limits.require_at_most(size_of(size), limits.FITTED, what, "use fewer features")
-        ideal = model.unknown(self._free(f"{bank.name}_ideal"), size)
-        weights = model.estimate(name := self._free(f"{bank.name}_weights"), size, of=ideal)
+        ideal = model.unknown(self.model.free_name(f"{bank.name}_ideal"), size)
+        weights = model.estimate(name := self.model.free_name(f"{bank.name}_weights"), size, of=ideal)
         model.declarations[name].basis = bank.function_identity()
         matrix = features.matrix(list(bank.arguments[: bank.seen]), size_of(outputs))
         if bank.factor is not None:
@@ -79,14 +79,9 @@ class Additions:
     def _delayed(self, source: Declaration | None, now: Cells, depth: int) -> Declaration:
         model, chain = self.model, self._chains.setdefault(source, [])
         while len(chain) < depth:
-            name = self._free(f"{source.name if source else 'time'}_lag{len(chain) + 1}")
+            name = self.model.free_name(f"{source.name if source else 'time'}_lag{len(chain) + 1}")
             model.internal(name, initial=np.zeros(now.shape))
             model.difference(name, chain[-1].symbols if chain else now)
             chain.append(model.declarations[name])
             chain[-1].lag, chain[-1].lag_of = (source.lag if source else 0) + len(chain), source
         return chain[depth - 1]
-
-    def _free(self, name: str) -> str:
-        while name in self.model.declarations:
-            name += "_"
-        return name
