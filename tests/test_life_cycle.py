@@ -224,6 +224,33 @@ def test_phases_are_exact_after_a_year_in_float32(tmp_path):
     assert math.hypot(b, (c - a) / 0.006) == pytest.approx(1, abs=1e-3)
 
 
+def test_remainders_and_fast_tunable_rates_keep_their_phases(tmp_path):
+    m = ag.Model("clock", dt=0.001)
+    t, rate = m.t, m.tunable("rate", 7000)  # more than a turn in a sample
+    waves = [sp.Mod(t + 0.2, 0.7), sp.Mod(0.2 - t, 0.7), sp.Mod(t, 0.7) - 2 * sp.Mod(t, 0.11), sp.sin(rate * t)]
+    m.output("wave", waves)
+    for tick, compared in ((10**10 + 123, slice(3)), (5, slice(4))):
+        main = f"""clock_instance c; clock_inputs in = {{0}}; clock_outputs a; clock_init(&c); c.tick = {tick}u;
+            clock_step(&c, &in, &a); for (int i = 0; i < 4; ++i) printf("%.9g ", a.wave[i]);"""
+        controller = numpy_controller(m, tmp_path, "float32")
+        controller.tick = tick
+        point = {t: sp.Rational(tick, 1000), rate: 7000}
+        expected = [float(sp.nsimplify(each, rational=True).xreplace(point)) for each in waves]
+        for found in (run_firmware(m, tmp_path, main, "float32"), controller.step().wave):
+            assert found[compared] == pytest.approx(expected[compared], abs=5e-6)
+
+
+def test_taking_over_late_in_a_run_has_the_phase_that_the_step_has(tmp_path):
+    m = ag.Model("clock", dt=0.001)
+    lagging = m.internal("lagging")
+    m.ode(lagging, sp.sin(7 * m.t) - lagging)
+    m.output("seen", lagging)
+    controller = numpy_controller(m, tmp_path, "float32")
+    controller.tick = 10**10
+    assert controller.take_over() == 0
+    assert controller.internals.lagging == pytest.approx(math.sin(7e7), abs=2e-6)
+
+
 def test_after_a_day_float32_tracks_within_twice_the_error_of_float64():
     m = ag.Model("day", dt=0.001)
     x, u = m.state("x"), m.control("u")

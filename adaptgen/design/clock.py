@@ -72,12 +72,17 @@ class Clock:
         else:
             builder.comment("Time comes from a count of samples, so that rounding does not accumulate.")
             self.time = self.now()
-        work.lowering.bind(cells_of(TIME), self.time)
+        self.bind_time(self.time, expressions, tunables)
+
+    def bind_time(self, time: View, expressions: list[sp.Expr], tunables: set[sp.Symbol]) -> None:
+        """From here on it is the time, and what is periodic in these expressions has a phase."""
+        builder, lowering = self.builder, self.work.lowering
+        lowering.bind(cells_of(TIME), time)
         if not self.interval and (waves := waves_in(expressions, tunables)):
             builder.comment("Phases. In float32 they come from that count too, and stay exact in a run of any length.")
             for wave in waves:
-                self._read_phase(wave, self.time)
-            work.lowering.follow(waves, self.time)
+                self._read_phase(wave, time)
+            lowering.follow(waves, time)
 
     def now(self) -> View:
         """The time of the next sample or, if they are uneven, of the last."""

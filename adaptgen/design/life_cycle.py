@@ -79,7 +79,7 @@ def _write_take_over(
             if not each.features:
                 lowering.bind(each.symbols, view)
         if TIME in symbols_in(*starts.values()):
-            lowering.bind(cells_of(TIME), clock.now())
+            clock.bind_time(clock.now(), list(starts.values()), set(model.symbols(Role.TUNABLE)))
         values = {}
         for each in model.declared(Role.INTERNAL):
             if not starts.keys().isdisjoint(each.symbols.flat):

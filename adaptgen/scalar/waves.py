@@ -1,5 +1,6 @@
 """Terms that are periodic in time, written in phases that can be kept small however long a run is."""
 
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
@@ -34,34 +35,44 @@ def waves_in(expressions: Sequence[sp.Expr], settings: set[sp.Symbol]) -> list[W
 
 def in_phases(cells: Cells, waves: list[Wave], ahead: sp.Expr) -> Cells:
     """The cells at a time that is `ahead` of the one at which the phases were read."""
-    found = {node: (part, wave) for node, part, wave in _periodic(list(cells.flat)) if wave in waves}
+    found: dict[sp.Basic, list[tuple[sp.Expr, Wave]]] = defaultdict(list)
+    for node, part, wave in _periodic(list(cells.flat)):
+        if wave in waves:
+            found[node].append((part, wave))
 
     def rewritten(node: sp.Basic) -> sp.Basic:
         if node not in found:
             return node.func(*map(rewritten, node.args)) if node.args and node.has(TIME) else node
-        part, wave = found[node]
         if node.is_Add:
-            return part.xreplace({TIME: wave.symbol + ahead}) + rewritten(node - part)
+            rest = node - sp.Add(*(part for part, _ in found[node]))
+            return sp.Add(*(part.xreplace({TIME: wave.symbol + ahead}) for part, wave in found[node]), rewritten(rest))
+        ((part, wave),) = found[node]
         return node.func(wave.symbol + wave.rate * ahead + part.xreplace({TIME: sp.S.Zero}))
 
     return map_cells(rewritten, cells) if found else cells
 
 
 def _periodic(expressions: Sequence[sp.Expr]) -> Iterator[tuple[sp.Expr, sp.Expr, Wave]]:
-    """Each node that repeats, with its argument or with those of its terms that do."""
+    """Each node that repeats, with its argument or with each remainder among its terms."""
     for node in nodes(*expressions):
         if isinstance(node, sp.sin | sp.cos | sp.tan):
             if (rate := _steady_rate(node.args[0])) is not None:
                 yield node, node.args[0], Wave(rate, 2 * sp.pi)
         elif node.is_Add:
-            # A remainder is stored as t − period·floor(t / period).
-            steps = [term for term in node.args if isinstance(term.as_independent(TIME)[1], sp.floor)]
-            rate = _steady_rate(steps[0].as_independent(TIME)[1].args[0]) if len(steps) == 1 else None
-            if rate is not None and rate.is_number:
-                part = sp.Add(*steps, *(term for term in node.args if _steady_rate(term) is not None))
-                later = part.xreplace({TIME: TIME + 1 / rate}).replace(sp.floor, lambda x: sp.floor(sp.expand(x)))
-                if sp.expand(later - part) == 0:
-                    yield node, part, Wave(sp.S.One, abs(1 / rate))
+            yield from ((node, part, wave) for part, wave in _remainders(node))
+
+
+def _remainders(total: sp.Expr) -> list[tuple[sp.Expr, Wave]]:
+    """A remainder is stored as t − period·floor(t / period), and a sum of several has gathered their t."""
+    found = []
+    for term in total.args:
+        height, stairs = term.as_independent(TIME, as_Add=False)
+        if isinstance(stairs, sp.floor) and (rate := _steady_rate(stairs.args[0])) is not None and rate.is_number:
+            found.append((term - height * rate * TIME, Wave(sp.S.One, abs(1 / rate))))
+    if not found:
+        return []
+    rest = total - sp.Add(*(part for part, _ in found))
+    return [] if any(_steady_rate(term) is not None for term in sp.Add.make_args(rest)) else found
 
 
 def _steady_rate(value: sp.Expr) -> sp.Expr | None:
