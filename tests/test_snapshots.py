@@ -212,3 +212,20 @@ def test_no_file_is_lost_to_a_snapshot(tmp_path):
     good = ag.simulate(model, snapshot=(path := tmp_path / "good")).learned.save()
     assert ag.simulate(model, "unstable", snapshot=path).divergence
     assert path.read_bytes() == good
+
+
+@pytest.mark.parametrize(
+    ("details", "kept"),
+    [({"initial": 10}, ag.Ball(0.01, 10)), ({"initial": 0.7, "valid": (0.7, 5)}, ag.Box(0.7, 5))],
+    ids=["small_set_far_from_zero", "at_the_end_of_valid"],
+)
+def test_estimates_on_a_boundary_are_restored_in_the_other_precision(details, kept, tmp_path):
+    m = ag.Model("edge", dt=0.01)
+    x, theta = m.input("x", 2), m.estimate("theta", 2, **details)
+    m.adapt(theta, ag.Regression(sp.Eq(theta.dot(x), 40)), constraint=ag.Projection(kept))
+    pair = [numpy_controller(m, tmp_path, precision) for precision in ("float32", "float64")]
+    for source, target in (pair, pair[::-1]):
+        source.reset_estimates()
+        for sample in np.random.RandomState(0).uniform(-1, 1, (20, 2)):
+            assert target.restore(source.save()) == OK
+            source.step(x=sample)

@@ -9,6 +9,7 @@ import math
 import numpy as np
 import sympy as sp
 
+from adaptgen.algebra.calculus import partial_derivative
 from adaptgen.algebra.exact import cells_of, symbols_in
 from adaptgen.algebra.text import text
 from adaptgen.design.controller import Controller
@@ -20,6 +21,7 @@ from adaptgen.program.nodes import Kind, Life, Scope, Status, Variable
 from adaptgen.program.statements import Function, Return, Saved, Section, Snapshot
 
 _SLACK = sp.Rational(1, 10**5)  # beside the size of a row's terms, for what rounding to float32 does at a boundary
+_ROUNDING = sp.Rational(1, 2**22)  # of a number, in float32 and with room to spare
 
 
 def snapshot_of(work: Workspace, controller: Controller, fields: list[Variable]) -> Snapshot | None:
@@ -84,12 +86,12 @@ def _write_check(work: Workspace, controller: Controller, plain: list[Declaratio
         condition
         for each in plain
         for symbol, (lower, upper) in each.valid.items()
-        for condition in (symbol >= lower, symbol <= upper)
+        for condition in (symbol >= _widened(lower, -1), symbol <= _widened(upper, 1))
     ]
     for each in model.adaptations:
         constraint = each.law.constraint
         rows = constraint.set.rows(each.group) if constraint and not isinstance(constraint, PrimalDual) else []
-        conditions += [sp.Le(row, _SLACK * _size(row), evaluate=False) for row in rows]
+        conditions += [sp.Le(row, _slack(row, set(symbols)), evaluate=False) for row in rows]
         conditions += [node.args[0] >= 0 for value in each.chart.defined for node in value.atoms(sp.log)]
     conditions = [each for each in conditions if each != sp.true and known.issuperset(symbols_in(each))]
     if not conditions:
@@ -110,6 +112,21 @@ def _write_check(work: Workspace, controller: Controller, plain: list[Declaratio
     return builder.action("check_estimates", note, [numbers], write)
 
 
-def _size(row: sp.Expr) -> sp.Expr:
-    """Of the terms that meet in a row. One estimate against a bound of zero must meet it exactly."""
-    return sp.Add(*map(sp.Abs, sp.Add.make_args(sp.expand_mul(row, deep=False))))
+def _widened(end: sp.Expr, sign: int) -> sp.Expr:
+    """An estimate that is at this end in float32 may be past it in float64."""
+    is_exact = not end.is_finite or sp.Rational(float(np.float32(min(abs(end), 1e38)))) == abs(end)
+    return end if is_exact else end + sign * _ROUNDING * abs(end)
+
+
+def _slack(row: sp.Expr, estimates: set[sp.Symbol]) -> sp.Expr:
+    """Beside the terms that meet in a row. One estimate against a bound of zero must meet it exactly."""
+    terms = sp.Add.make_args(sp.expand_mul(row, deep=False))
+    # Rounding an estimate can change a term such as (a − 10)² by far more than its own size would suggest.
+    changes = (
+        abs(symbol * partial_derivative(term, symbol))
+        for term in terms
+        if term.has(sp.Add, sp.Function)
+        for symbol in symbols_in(term)
+        if symbol in estimates
+    )
+    return _SLACK * sp.Add(*map(sp.Abs, terms)) + _ROUNDING * sp.Add(*changes)
