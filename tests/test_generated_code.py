@@ -3,13 +3,14 @@
 import platform
 import re
 import subprocess
+import sys
 
 import mpmath
 import numpy as np
 import pytest
 import sympy as sp
 from designs import DESIGNS
-from support import ROOT, command, edited, numpy_controller, run_firmware, tool
+from support import ROOT, STRICT, command, edited, numpy_controller, run_firmware, tool
 
 import adaptgen as ag
 from adaptgen.backends import c_elementary
@@ -258,6 +259,20 @@ def test_the_same_model_gives_the_same_bytes(tmp_path):
         arguments = ("generate", model, "--target", "c", "--out", tmp_path / name, "--check")
         result = command(*arguments, PYTHONHASHSEED="123", PYTHONPATH=str(ROOT / "tests"))
         assert result.returncode == 0, result.stderr
+
+
+def test_a_name_may_be_that_of_a_package_s_guard(tmp_path):
+    m = ag.Model("rig", dt=0.01)
+    m.output("RIG_SELFTEST_H", m.input("x"))
+    ag.generate(m, "c", tmp_path, package="cmake")
+    subprocess.run([tool("gcc"), *STRICT, "-c", "rig_selftest.c"], cwd=tmp_path, check=True)
+
+
+def test_a_model_s_file_hides_no_module_that_numpy_imports(tmp_path):
+    m = ag.Model("platform", dt=0.01)
+    m.output("y", m.input("x"))
+    (path,) = ag.generate(m, "numpy", tmp_path).files
+    subprocess.run([sys.executable, path], check=True)
 
 
 def test_awkward_names_become_distinct_identifiers(tmp_path):

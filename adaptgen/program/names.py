@@ -40,6 +40,9 @@ _LIBRARY_NAME = re.compile(
 # A generated file of one of these names would hide what generated code needs, or could not be imported.
 _MODULES = """
     enum features math numpy stddef stdint string strings typing abc codecs gc io os re site stat sys time zlib
+    ast builtins collections contextlib contextvars copyreg ctypes datetime dis encodings functools importlib inspect
+    itertools keyword linecache marshal numbers opcode operator pickle platform posix reprlib textwrap token tokenize
+    types warnings weakref
 """
 
 _ACCENTS = {"\u0307": "_dot", "\u0308": "_ddot", "\u0302": "_hat", "\u0303": "_tilde", "\u0304": "_bar", "'": "_prime"}
@@ -70,7 +73,7 @@ def interface_names(module: str) -> list[str]:
     symbols = """status inputs outputs estimates internals learning tunables telemetry instance init step reject
         start run instance_size reset_estimates reset_internals take_over freeze resume check_estimates save restore
         selftest"""
-    macros = "H DT USE_LIBM ALIGNED RARE SNAPSHOT_BYTES " + " ".join(status.name for status in Status)
+    macros = "H SELFTEST_H DT USE_LIBM ALIGNED RARE SNAPSHOT_BYTES " + " ".join(status.name for status in Status)
     return [*(f"{module}_{s}" for s in symbols.split()), *(f"{module.upper()}_{m}" for m in macros.split())]
 
 
