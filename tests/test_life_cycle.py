@@ -263,3 +263,18 @@ def test_after_a_day_float32_tracks_within_twice_the_error_of_float64():
     runs = (ag.simulate(m, seconds=86_400, precision=each, backend="c") for each in ("float32", "float64"))
     single, double = (np.sqrt(np.mean(run.errors["error"][run.time > 86_000] ** 2)) for run in runs)
     assert 0 < single < 2 * double < 1e-3
+
+
+@pytest.mark.parametrize("precision", ["float32", "float64"])
+def test_frozen_weights_of_a_mirror_map_stay_at_their_bounds(precision, tmp_path):
+    m = ag.Model("bounded", dt=0.02)
+    x = m.input("x")
+    h = m.estimate("h", of=m.unknown_function("g", [x]), features=ag.Fourier(3))
+    slots = {"geometry": ag.Mirror(ag.Hypentropy(0.5), 4), "constraint": ag.Projection(ag.Box(-0.03, 0.03))}
+    m.adapt(h, ag.Regression(sp.Eq(50, h)), **slots)
+    controller = numpy_controller(m, tmp_path, precision)
+    controller.step(x=0.3)
+    saved = controller.save()
+    controller.freeze()
+    controller.step(x=0.3)
+    assert controller.save() == saved
