@@ -278,3 +278,12 @@ def test_frozen_weights_of_a_mirror_map_stay_at_their_bounds(precision, tmp_path
     controller.freeze()
     controller.step(x=0.3)
     assert controller.save() == saved
+
+
+@pytest.mark.parametrize("limits", [(0.7, 2), (-2, -0.7)])
+def test_a_first_control_at_a_limit_is_within_it_in_float32(limits, tmp_path):
+    m = ag.Model("idle", dt=0.01)
+    m.feedback(m.control("u", limits=limits), m.input("x"))
+    controller = numpy_controller(m, tmp_path, "float32")
+    assert limits[0] <= float(controller.held.u) <= limits[1]
+    assert controller.step(x=math.nan).u == controller.learning.u_demand  # so there is no deficit to stop learning

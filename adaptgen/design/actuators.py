@@ -37,6 +37,14 @@ def first_control(each: Declaration, tunables: dict[sp.Symbol, sp.Expr]) -> Arra
     return None if each.limits is None else np.asarray(np.clip(0, *_first_limits(each, tunables)))
 
 
+def first_rounding(each: Declaration, tunables: dict[sp.Symbol, sp.Expr]) -> int:
+    """A first control that is at a limit rounds as that does, or float32 would start outside it, with a deficit."""
+    if each.limits is None:
+        return 0
+    at_lower, at_upper = (np.any(first_control(each, tunables) == end) for end in _first_limits(each, tunables))
+    return int(at_lower) - int(at_upper)
+
+
 def _first_limits(each: Declaration, tunables: dict[sp.Symbol, sp.Expr]) -> list[Array]:
     ends = (map_cells(lambda end: end.xreplace(tunables), side) for side in each.limits or ())
     return [
@@ -57,6 +65,7 @@ class Actuators:
                 note,
                 results[each].variable.value,
                 life=Life.LASTING,
+                rounding=results[each].variable.rounding,
             )
             self.each[each] = _Actuator(results[each], work.fields[each.applied] if each.applied else None, demand)
         self.results, self.deficits = results, dict[Declaration, View]()

@@ -9,7 +9,7 @@ import sympy as sp
 
 from adaptgen.algebra.exact import Cells, cells_of, map_cells
 from adaptgen.algebra.symbols import TIME
-from adaptgen.design.actuators import Actuators, first_control
+from adaptgen.design.actuators import Actuators, first_control, first_rounding
 from adaptgen.design.approximator import Approximator
 from adaptgen.design.bank_pass import BankPass
 from adaptgen.design.clock import Clock
@@ -191,8 +191,11 @@ class _StepWriter:
         return self.work.bound_state(name, gauge.symbols, f"the estimate's {kind}, at the last sample", first, life, 0)
 
     def _result(self, each: Declaration, scope: Scope) -> View:
-        first = first_control(each, self.model.values(Role.TUNABLE)) if scope is Scope.OUTPUT else None
-        return Variable(self.identifiers[each.name], each.shape, scope, note=self._note(each), value=first).view
+        result = Variable(self.identifiers[each.name], each.shape, scope, note=self._note(each))
+        if scope is not Scope.OUTPUT:
+            return result.view
+        tunables = self.model.values(Role.TUNABLE)
+        return replace(result, value=first_control(each, tunables), rounding=first_rounding(each, tunables)).view
 
     def _note(self, each: Declaration) -> str:
         kind = "measured state" if each.role is Role.STATE else each.role.value

@@ -116,9 +116,11 @@ class Workspace:
         kind: Kind = Kind.REAL,
         life: Life = Life.SCRATCH,
         least: float = -np.inf,
+        rounding: int = 0,
     ) -> View:
+        name = self._members.fresh(name)
         self.learning.append(
-            Variable(self._members.fresh(name), shape, Scope.LEARNING, kind, note, first, life=life, least=least)
+            Variable(name, shape, Scope.LEARNING, kind, note, first, life=life, least=least, rounding=rounding)
         )
         return self.learning[-1].view
 
