@@ -22,6 +22,7 @@ SUFFIXES = """
     factor deficit hold new after slopes held count centers push leak steps 2
 """.split()  # noqa: SIM905
 _UNARY = [function for function in UNARY if function is not sp.tan]  # near a pole, no tolerance would do
+_ODD = sp.Rational(137, 9973)  # keeps a round number off a threshold, where precisions may differ
 
 
 class RandomModel:
@@ -100,9 +101,8 @@ class RandomModel:
         factor = self.pick([2, -2, 3, 0.5])
         # Equal factors are what the clean-up gathers.
         gathered = lambda: factor * a + self.pick([1, -1]) * factor * b + self.pick([0, 1, -factor]) * self.pick(leaves)  # noqa: E731
-        # A step is kept from where the argument is a round number, at which precisions may differ.
-        unary = lambda: self.pick(_UNARY)(a + sp.Rational(137, 9973))  # noqa: E731
-        return self.pick([gathered, unary, unary, lambda: self.pick(BINARY)(a, b + sp.Rational(71, 9973))])()
+        unary = lambda: self.pick(_UNARY)(a + _ODD)  # noqa: E731
+        return self.pick([gathered, unary, unary, lambda: self.pick(BINARY)(a - _ODD, b + _ODD / 2)])()
 
     def array(self, shape, leaves, depth=2):
         """Its cells are of one build, as those of array arithmetic are, or each of its own."""

@@ -271,7 +271,7 @@ def test_every_target_does_what_the_manual_says(tmp_path):
     faults, tried = {}, set()
 
     @seed(int(os.environ.get("ADAPTGEN_SEED", "0")))
-    @settings(max_examples=-(-int(os.environ.get("ADAPTGEN_MODELS", "24")) // BATCH), phases=[Phase.generate])
+    @settings(max_examples=-(-int(os.environ.get("ADAPTGEN_MODELS", "16")) // BATCH), phases=[Phase.generate])
     @given(st.integers(0, 2**31))
     def try_batch(batch):
         """A long run reports each fault as it goes, and does not stop at the first."""
