@@ -37,10 +37,11 @@ static inline float turns_after(uint64_t samples, uint64_t step)
 }"""
 
 _FIXED_TURNS = """\
-/* Turns in a sample, times 2^64. A whole turn or more cannot be told from none. */
+/* Turns in a sample, times 2^64. Whole turns make no difference. */
 static inline uint64_t fixed_turns(float turns)
 {
-    const float scaled = fabsf(turns) < 1.0f ? fabsf(turns) * 4294967296.0f : 0.0f;
+    const float all = fabsf(turns) < 16777216.0f ? fabsf(turns) : 0.0f;
+    const float scaled = (all - (float)(uint32_t)all) * 4294967296.0f;
     const uint32_t high = (uint32_t)scaled;
     const uint64_t size = ((uint64_t)high << 32) | (uint32_t)((scaled - (float)high) * 4294967296.0f);
     return turns < 0.0f ? 0u - size : size;

@@ -60,7 +60,7 @@ def uniform(stream, index):
     bits = (bits ^ (bits >> 30)) * 0xBF58476D1CE4E5B9
     bits = (bits ^ (bits >> 27)) * 0x94D049BB133111EB
     return (REAL(bits >> 41) + 0.5) / 8388608.0''',
-    "fixed_turns": "def fixed_turns(turns):\n    return int(float(turns) * 2**64) % 2**64 if abs(turns) < 1 else 0",
+    "fixed_turns": "def fixed_turns(turns):\n    return int(float(turns) * 2**64) % 2**64 if abs(turns) < 2**24 else 0",
     "turns_after": "def turns_after(samples, step):\n    return REAL(samples * step % 2**64 >> 32) / 2.0**32",
     "ratio_or_zero": "def ratio_or_zero(a, b):\n    return a / np.where(a == 0, REAL(1), b)",
 }

@@ -137,7 +137,9 @@ class Element:
             if clip:
                 free = builder.let(f"{name}_free", value)
                 with builder.reaction():
-                    builder.assign(value, select(is_open, clip(value), value) if is_open else clip(value))
+                    # Mapped anew from its dual state, a weight at a bound could be rounded past it.
+                    still = field if dual else value
+                    builder.assign(value, select(is_open, clip(value), still) if is_open else clip(value))
                     if after and self.slope is not None and not self._limit_holds_box():
                         followed = lowering.mapped(name, self.slope, self.symbols, value)
                         builder.assign(after, select(Apply("eq", value, free), after, followed))
