@@ -1,9 +1,12 @@
 import os
 
 import pytest
-from hypothesis import settings
+from hypothesis import Phase, settings
 
-settings.register_profile("quick", derandomize=True, database=None, deadline=None, max_examples=60)
+# Most draws are seeds, which gain nothing from minutes of shrinking.
+settings.register_profile(
+    "quick", derandomize=True, database=None, deadline=None, max_examples=60, phases=[Phase.explicit, Phase.generate]
+)
 settings.load_profile("quick")
 
 

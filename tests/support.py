@@ -6,6 +6,7 @@ import runpy
 import shutil
 import subprocess
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -18,6 +19,7 @@ from adaptgen.backends.printer import Precision
 from adaptgen.design.design import design
 from adaptgen.model.loader import shipped_models
 from adaptgen.program.nodes import Kind, Scope
+from adaptgen.program.statements import Assign, Block, walk
 
 ROOT = Path(__file__).parent.parent
 STRICT = ["-std=c99", "-pedantic", "-Wall", "-Wextra", "-Wconversion", "-Wdouble-promotion", "-Werror"]
@@ -69,6 +71,31 @@ def run_firmware(model, folder, main, precision="float64", flags=()):
 
 def verdicts(model):
     return {claim.name: claim.verdict for claim in ag.verify(model, emitted=False).claims}
+
+
+def assignments(subject):
+    """Those of the step, wherever they are nested."""
+    return [each for each in walk(subject.step.functions[0].body) if isinstance(each, Assign)]
+
+
+def with_value(subject, assignment, value):
+    """The subject, with one of its step's assignments giving another value."""
+
+    def changed(each):
+        if each is assignment:
+            return replace(each, value=value)
+        return replace(each, body=list(map(changed, each.body))) if isinstance(each, Block) else each
+
+    step, *others = subject.step.functions
+    functions = [replace(step, body=list(map(changed, step.body))), *others]
+    return replace(subject, step=replace(subject.step, functions=functions))
+
+
+def with_changed_statement(model, target, change):
+    """The model's subject, with the first assignment to this variable changed."""
+    subject = design(ag.load(model)).subject
+    assignment = next(each for each in assignments(subject) if each.target.variable.name == target)
+    return with_value(subject, assignment, change(assignment.value))
 
 
 class Stepper:
@@ -125,10 +152,12 @@ class Stepper:
             }}\n"""
         for file, text in sources.items():
             (self.folder / file).write_text(text)
-        units = [file for file in sources if file.endswith(".c")]
+        # Starting the compiler is most of the time, so there is one unit. Snapshots have their own tests.
+        units = [file for file in sources if file.endswith(".c") and not file.endswith("_snapshot.c")]
+        (self.folder / "all.c").write_text("".join(f'#include "{file}"\n' for file in units))
         compiler = tool(os.environ.get("CC", "gcc"))
         subprocess.run(
-            [compiler, *STRICT, "-Wshadow", *flags, *units, "-lm", "-o", "main"], cwd=self.folder, check=True
+            [compiler, *STRICT, "-Wshadow", *flags, "-pipe", "all.c", "-lm", "-o", "main"], cwd=self.folder, check=True
         )
         output = subprocess.run(
             [self.folder / "main"], input=table.tobytes(), stdout=subprocess.PIPE, check=True

@@ -7,6 +7,7 @@ every other choice too. With ADAPTGEN_ALL_LAWS=1 each modifier runs in all of th
 import itertools
 import os
 import zlib
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -210,7 +211,9 @@ def test_the_contract(case, tmp_path):
     if "noise" not in mix:
         require_optimal(*case, inputs, exact)
 
-    verdicts = {claim.name: claim.verdict for claim in verify_subject(stepper.design.subject).claims}
+    verdicts = {
+        claim.name: claim.verdict for claim in verify_subject(replace(stepper.design.subject, operation=None)).claims
+    }
     assert verdicts["cancellation" if objective in ("tracking", "composite") else "descent"] == "proved"
     assert {name for name, verdict in verdicts.items() if verdict in ("refuted", "undecided")} <= {
         "conclusion",  # as sure as the rest

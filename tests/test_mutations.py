@@ -13,13 +13,12 @@ import sympy as sp
 from designs import DESIGNS
 from hypothesis import assume, given, settings
 from hypothesis import strategies as st
-from support import verdicts
+from support import assignments, verdicts, with_value
 
 import adaptgen as ag
 from adaptgen.backends.precise import Interpreter
 from adaptgen.design.design import design
 from adaptgen.program.nodes import Apply, Kind, Number, Scope
-from adaptgen.program.statements import Assign
 from adaptgen.verification.verifier import verify_subject
 
 TINY, RADIUS = sp.Rational(1, 10**9), sp.Rational(1, 1000)
@@ -144,19 +143,15 @@ def learned(program):
 @pytest.mark.parametrize("name", ["mrac", "wing_rock", "payload_arm", "pendulum", "backstepping", "log_cosh"])
 def test_a_mutated_program_is_refuted(name):
     subject = replace(design(DESIGNS[name]() if name in DESIGNS else ag.load(name)).subject, operation=None)
-    (step,), random, right = subject.step.functions, np.random.RandomState(len(name)), learned(subject.step)
-    places = [
-        i for i, each in enumerate(step.body) if isinstance(each, Assign) and each.target.variable.kind is Kind.REAL
-    ]
-    tried = {}
+    random, right = np.random.RandomState(len(name)), learned(subject.step)
+    places, tried = [each for each in assignments(subject) if each.target.variable.kind is Kind.REAL], {}
     while len(tried) < 5:
-        body, i = list(step.body), random.choice(places)
-        body[i] = replace(body[i], value=mutated(body[i].value, random))
-        program = replace(subject.step, functions=[replace(step, body=body)])
-        if (i, body[i].value) not in tried and learned(program) != right:
-            found = verify_subject(replace(subject, step=program))
-            assert found["conclusion"].verdict == "undecided", body[i].target.variable.name
-            tried[i, body[i].value] = bool(found.refuted)
+        place = places[i := random.randint(len(places))]
+        wrong = with_value(subject, place, value := mutated(place.value, random))
+        if (i, value) not in tried and learned(wrong.step) != right:
+            found = verify_subject(wrong)
+            assert found["conclusion"].verdict == "undecided", place.target.variable.name
+            tried[i, value] = bool(found.refuted)
     # An estimate that jumps towards zero at every sample can only lower V, but then nothing matches.
     assert sum(tried.values()) >= 5 - (name == "pendulum")
 

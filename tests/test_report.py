@@ -222,7 +222,8 @@ def test_excitation_has_the_known_eigenvalues_and_names_what_is_left_open():
 
 def test_operations_are_counted_as_by_hand():
     counts = count_operations(design(ag.load("mrac")).step.program, capped=True)
-    assert counts == {ADDITIONS: 6, PRODUCTS: 11, COMPARISONS: 6}
+    # Six values are tested for being finite, and `frozen` once for each branch. The two laws share dt·gain·error.
+    assert counts == {ADDITIONS: 6, PRODUCTS: 10, COMPARISONS: 8}
     assert count_operations(design(ag.load("lti_fourier")).step.program, capped=True)[FUNCTIONS] == 800
     solved = design(ag.load("inertia_barrier")).step.program
     assert count_operations(solved, capped=True).total() > 10 * count_operations(solved, capped=False).total()

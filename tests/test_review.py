@@ -7,8 +7,7 @@ from types import SimpleNamespace
 import pytest
 import sympy as sp
 from designs import DESIGNS, first_order
-from support import edited, tool, verdicts
-from test_verifier import with_changed_statement
+from support import edited, tool, verdicts, with_changed_statement
 
 import adaptgen as ag
 from adaptgen.algebra import budget
@@ -172,7 +171,7 @@ def test_two_generators_are_claimed_only_for_laws_of_that_form(changes, verdict,
 
 
 def test_a_law_that_is_not_the_transpose_of_its_effect_has_no_skew_generator():
-    subject = with_changed_statement("mrac", "kr_rate", lambda value: value * (1 + 1e-9))
+    subject = with_changed_statement("mrac", "kr_next", lambda value: value + (value - value.args[0]) * 1e-9)
     assert verify_subject(subject)["two_generators"].verdict == "undecided"
 
 

@@ -182,9 +182,9 @@ def test_a_simulation_is_reused_only_while_its_model_is_unchanged(monkeypatch):
 def test_a_reused_simulation_leaves_earlier_results_alone(backend):
     m = ag.load("lti_fourier")
     first = ag.simulate(m, seconds=0.05, backend=backend)
-    (evaluate,), point = vars(first.learned).values(), np.zeros(first["x"].shape[1])
+    evaluate, point = first.learned.evaluate_h_hat, np.zeros(first["x"].shape[1])
     before = np.copy(evaluate(point))
-    (later,) = vars(ag.simulate(m, seconds=0.2, backend=backend).learned).values()
+    later = ag.simulate(m, seconds=0.2, backend=backend).learned.evaluate_h_hat
     assert (evaluate(point) == before).all() and (later(point) != before).any()
 
 

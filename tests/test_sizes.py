@@ -43,7 +43,7 @@ def test_each_limit_is_enforced_under_a_cap_on_memory(tmp_path):
     cases = {
         "for i in range(10**6): m.state(f'x{i}', 100)": "with x20, the count of states is 2,100",
         "m.control('u', (50, 50))": "count of controls is 2,500",
-        "for i in range(10**6): m.estimate(f'a{i}')": "count of estimates is 2,001",
+        "for i in range(10**6): m.estimate(f'a{i}')": "count of estimates is 4,097",
         "m.lag(m.state('x', 1000), 1000)": "count of internal states is 11,000",
         f"m.estimate('f', {function}, features=ag.Fourier(10**8))": "numbers in the bank",
         "x = m.state('x')\nfor _ in range(70): x = sp.sin(x)\nm.output('y', x)": "nested more than 60",

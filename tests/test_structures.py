@@ -2,21 +2,18 @@
 
 import ctypes
 import subprocess
-from dataclasses import replace
 
 import numpy as np
 import pytest
 import sympy as sp
 from scipy.special import gamma, kv
-from support import STRICT, Stepper, tool
+from support import STRICT, Stepper, tool, verdicts, with_changed_statement
 
 import adaptgen as ag
 from adaptgen.backends import c
 from adaptgen.backends.printer import Precision
-from adaptgen.design.design import design
 from adaptgen.design.fingerprint import fingerprint
 from adaptgen.program.nodes import Scope, Status
-from adaptgen.program.statements import Assign
 from adaptgen.verification.verifier import verify_subject
 
 TARGETS = [(target, precision) for target in ("c", "numpy") for precision in ("float64", "float32")]
@@ -117,14 +114,7 @@ def tracked(features, size=2, physical=False, **slots):
 
 
 def verdict_with_flipped(model, target, claim="cancellation"):
-    subject = design(model).subject
-    (step,) = subject.step.functions
-    body = [
-        replace(each, value=-each.value) if isinstance(each, Assign) and each.target.variable.name == target else each
-        for each in step.body
-    ]
-    changed = replace(subject, step=replace(subject.step, functions=[replace(step, body=body)]))
-    return verify_subject(changed)[claim].verdict
+    return verify_subject(with_changed_statement(model, target, lambda value: -value))[claim].verdict
 
 
 def slopes(function, point, step=0.004):
@@ -309,7 +299,7 @@ def test_a_rejected_sample_changes_nothing(structure, tmp_path):
 @pytest.mark.parametrize("structure", [*DERIVED, ag.Decomposable(COVARIANCE)], ids=str)
 def test_a_flipped_sign_in_the_program_is_refuted(structure):
     model = tracked(ag.Fourier(5, structure=structure))
-    assert verdict_with_flipped(model, None) == "proved"
+    assert verdicts(model)["cancellation"] == "proved"
     for target in ("h_hat_rate", "h_hat_increment", "h_hat_sum"):
         assert verdict_with_flipped(model, target) == "refuted"
 

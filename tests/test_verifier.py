@@ -1,7 +1,5 @@
 """Wrong designs are refuted, and nothing false is proved."""
 
-from dataclasses import replace
-
 import flint
 import numpy as np
 import pytest
@@ -9,15 +7,13 @@ import sympy as sp
 from designs import DESIGNS, first_order
 from hypothesis import given
 from hypothesis import strategies as st
-from support import edited, verdicts
+from support import edited, verdicts, with_changed_statement
 
 import adaptgen as ag
 from adaptgen.algebra.matrices import lowest_direction
 from adaptgen.algebra.normal_form import normal_form
 from adaptgen.algebra.signs import Positivity, positivity
-from adaptgen.design.design import design
 from adaptgen.program.nodes import Apply, Number
-from adaptgen.program.statements import Assign
 from adaptgen.verification.verifier import verify_subject
 
 WRONG_BASIS = ("- W_hat.dot(basis)", "- W_hat.dot(basis.subs(phi**3, phi**2))")
@@ -75,24 +71,15 @@ def test_ideal_gains_are_solved():
     assert {name: value.subs({"a": -1, "b": 0.5}) for name, value in values.items()} == {"kx": -2.0, "kr": 4.0}
 
 
-def with_changed_statement(model, target, change):
-    subject = design(ag.load(model)).subject
-    step, rejection = subject.step.functions
-    position = next(i for i, s in enumerate(step.body) if isinstance(s, Assign) and s.target.variable.name == target)
-    body = list(step.body)
-    body[position] = replace(body[position], value=change(body[position].value))
-    return replace(subject, step=replace(subject.step, functions=[replace(step, body=body), rejection]))
-
-
 @pytest.mark.parametrize(
     ("model", "target", "change"),
     [
-        ("mrac", "kx_rate", lambda value: -value),
-        ("mrac", "kr_rate", lambda value: value * (1 + 1e-9)),
+        ("mrac", "kx_next", lambda value: value.args[0] * 2 - value),
+        ("mrac", "kr_next", lambda value: value + (value - value.args[0]) * 1e-9),
         ("mrac", "kx_next", lambda value: value * 0.999),
         ("mrac", "error", lambda value: value + Number(1e-6)),
         ("wing_rock", "signal", lambda value: value.args[0]),
-        ("wing_rock", "W_hat_rate", lambda value: Apply("abs", value)),
+        ("wing_rock", "W_hat_push", lambda value: Apply("abs", value)),
         ("lti_fourier", "h_hat_rate", lambda value: -value),
         ("lti_fourier", "h_hat_increment", lambda value: value * 2),
         ("lti_fourier", "h_hat_sum", lambda value: value.args[0] @ Apply("square", value.args[1])),

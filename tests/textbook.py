@@ -199,7 +199,7 @@ class Textbook:
         self.model, self.followed = description, followed
         self.values = {symbol: mpf(value) for symbol, value in description.tunables.items()}
         self.tick = self.rejected = self.rejected_in_a_row = self.frozen = 0
-        self.elapsed, self.last_limits = mpf(0), {}
+        self.elapsed, self.last_limits, self.last_good = mpf(0), {}, {}
         for symbols, _ in description.outputs:
             self._set(self.values, symbols, mpf(0))
         for each in description.controls:
@@ -260,6 +260,7 @@ class Textbook:
             if any(isinstance(now[symbol], mpmath.mpc) for symbol in symbols):
                 return self._reject(BAD_RESULT)
         self.values, self.states, self.last_limits, self.elapsed = dict(now), states, limits, now[model.time]
+        self.last_good = now
         for each in model.internals * (not model.uneven):
             self._set(self.values, each.symbols, self._advanced(each, now, dt))
         self.tick, self.rejected_in_a_row = self.tick + 1, 0
@@ -287,7 +288,23 @@ class Textbook:
                 reach = evaluate(each.rate * self.model.dt, self.values)
                 held = clip(evaluate(0 if each.safe is None else each.safe, self.values), held - reach, held + reach)
             self._set(self.values, each.symbols, clip(held, *self._limits(each)))
+        if self.model.hold is not None and self.rejected_in_a_row > self.model.hold:
+            self._follow_controls()
         return cause
+
+    def _follow_controls(self):
+        controls, written = {symbol for each in self.model.controls for symbol in each.symbols}, {}
+        live = {symbol: self.values[symbol] for symbol in (*controls, *self.model.tunables)}
+        for symbols, expression in self.model.outputs:
+            if expression is None:
+                self._set(self.values, symbols, self.followed(symbols))
+                continue
+            cells = [sp.sympify(cell).xreplace(written) for cell in np.ravel(expression)]
+            written |= zip(symbols, cells, strict=True)
+            if controls & (used := set().union(*(cell.free_symbols for cell in cells))):
+                values = evaluate(cells, dict.fromkeys(used, mpf(0)) | self.last_good | live)
+                if all(isinstance(value, mpf) and mpmath.isfinite(value) for value in values):
+                    self._set(self.values, symbols, values)
 
     def _limits(self, control):
         """Without a sample."""

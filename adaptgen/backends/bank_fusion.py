@@ -6,6 +6,8 @@ and added up afterwards, so no compiler has to reorder arithmetic.
 """
 
 import math
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from itertools import groupby
 
@@ -115,11 +117,11 @@ class FusedLoops(Loops):
                 width = _LANES_LOOPED if layout.lanes.size > _LANES_LOOPED and target.shape else layout.lanes
                 sums[target] = self.local(f"{target.variable.name}_lanes", (*target.shape, width))
                 self.declare(sums[target].variable, zeroed=True)
-                if isinstance(statement.value, Reduce) and statement.value.operation == "argmax":
+                if is_choice(statement):
                     self._tops[target] = self.local(f"{target.variable.name}_tops", (width,))
                     self.declare(self._tops[target].variable, zeroed=True)
         self._unrolling = layout.unrolled
-        with self.loop(BlocksInUse(axis.filled, layout.lanes.name) if axis.filled else layout.blocks, self._block):
+        with self._blocks(BlocksInUse(axis.filled, layout.lanes.name) if axis.filled else layout.blocks):
             self._visit(layout, run, sums)
         self._unrolling = False
         for total, partial in sums.items():
@@ -128,6 +130,11 @@ class FusedLoops(Loops):
             else:
                 self._add_up(total, partial)
         self._per_lane.clear()
+
+    @contextmanager
+    def _blocks(self, count: Axis | Expr) -> Iterator[None]:
+        with self.loop(count, self._block):
+            yield
 
     def _visit(self, layout: _Lanes, run: list[Assign | Support], sums: dict[View, View]) -> None:
         """One block's work."""
@@ -223,6 +230,10 @@ class FusedLoops(Loops):
                 self.block.append(Assign(kept, nodes.select(value > top, new, kept)))
         else:
             raise nodes.ProgramError("a sum over a bank must be assigned as it is")
+
+
+def is_choice(statement: Assign) -> bool:
+    return isinstance(statement.value, Reduce) and statement.value.operation == "argmax"
 
 
 def table_name(names: Namespace, program: Program, variable: Variable) -> str:

@@ -48,10 +48,15 @@ from adaptgen.program.statements import (
 
 
 def print_controller(
-    program: Program, precision: Precision, banner: Sequence[str], dt: float, core: Core | None = None
+    program: Program,
+    precision: Precision,
+    banner: Sequence[str],
+    dt: float,
+    core: Core | None = None,
+    kind: "type[CPrinter] | None" = None,
 ) -> dict[str, str]:
     """The header, the step, any tables and the snapshots' code, by file name."""
-    printer = CPrinter(program, precision, precision, core)
+    printer = (kind or CPrinter)(program, precision, precision, core)
     loops = printer.loops
     tables = [loops.blocked[constant] for constant in program.constants if constant.bank]
     shared = printer.shared() | {
@@ -71,7 +76,7 @@ def print_controller(
         "table_declarations": [printer.declarator(table) for table in tables],
         "snapshot": program.snapshot and snapshots.for_c(program.snapshot, loops.layouts, precision),
     }
-    files = {f"{program.name}.{kind}": render(f"controller.{kind}", **shared) for kind in ("h", "c")}
+    files = {f"{program.name}.{end}": render(f"controller.{end}", **shared) for end in ("h", "c")}
     if tables:
         definitions = [
             {"note": table.note, "declarator": printer.declarator(table), "value": printer.initialiser(table)}
@@ -93,11 +98,14 @@ class CPrinter(Printer):
         self.core = core
         # A simulated command that switches on the sign of a sine must switch as it does in numpy.
         self.has_own_sine = not any(isinstance(s, CallStep) for each in program.functions for s in walk(each.body))
-        self.loops = RowLoops(self.program, core.has_fpu) if core else FusedLoops(self.program)
+        self.loops = self.loops_for(self.program)
         self.bodies = {function: self.loops.convert(function.body) for function in self.program.everything}
         self.statements = [statement for body in self.bodies.values() for statement in body]
         self._writes = Tally(variables_written(self.statements))
         self._declared: set[Variable] = set()
+
+    def loops_for(self, program: Program) -> RowLoops | FusedLoops:
+        return RowLoops(program, self.core.has_fpu) if self.core else FusedLoops(program)
 
     def shared(self) -> dict[str, object]:
         read, used = variables_read(self.statements), operations_used(self.statements)
@@ -116,6 +124,7 @@ class CPrinter(Printer):
             "functions": {
                 function.name: {
                     "parameters": [self.declarator(parameter) for parameter in function.parameters],
+                    "arguments": [parameter.name for parameter in function.parameters],
                     "unused": [p.name for p in function.parameters if not self._uses(function, p)],
                     "body": "\n".join(self.block(self.bodies[function], 1)),
                 }

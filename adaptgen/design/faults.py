@@ -28,9 +28,10 @@ class Faults:
     def keep_for(self, outputs: dict[Declaration, Cells]) -> None:
         """An output such as a duty cycle must follow its control to safety, so each sample keeps the rest of it."""
         controls = set(self.model.symbols(Role.CONTROL))
+        at_hand = {*controls, *self.model.symbols(Role.TUNABLE)}
         for each, cells in outputs.items() if self.model.hold is not None else ():
             if not controls.isdisjoint(used := symbols_in(*cells.flat)):
-                others, kept = cells_of([symbol for symbol in used if symbol not in controls]), None
+                others, kept = cells_of([symbol for symbol in used if symbol not in at_hand]), None
                 if others.size:
                     name, note = f"{self.work.identifiers[each.name]}_terms", ", ".join(map(self.work.show, others[:8]))
                     kept = self.work.state(name, others.shape, f"at the last sample: {note}", life=Life.LASTING)

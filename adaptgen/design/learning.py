@@ -201,7 +201,9 @@ class Learning:
             if each.features or (update.chart.is_constant and not leak and not law.constraint):
                 outcome.add((each, "rate"), rate)
             if not each.features:
-                ElementMover(element, leak).store(self.work.dt * velocity, outcome)
+                push = self.work.dt * velocity
+                push = self.builder.let(f"{element.name}_push", push, each.shape) if push.shape else push
+                ElementMover(element, leak).store(push, outcome)
             elif leak:
                 outcome.add((each, "leak"), leak)
         return outcome

@@ -3,6 +3,7 @@
 import ctypes
 import logging
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from types import ModuleType
 
@@ -10,6 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from adaptgen.backends import c, numpy
+from adaptgen.backends.bank_halves import HalvingPrinter, large_banks
 from adaptgen.backends.printer import Precision
 from adaptgen.design.design import Design
 from adaptgen.program.statements import Program
@@ -33,14 +35,19 @@ def load(
     step, name, dt = design.step.program, loop.name, float(design.model.dt)
     if backend != "numpy":
         try:
-            compiler, sources = find_compiler(), c.print_controller(step, precision, _BANNER, dt)
+            compiler = find_compiler()
+            # Only gcc is sure to come with OpenMP. A run that is not fused must give the bits of a sweep's.
+            is_helped = fused and compiler.is_gcc and bool(large_banks(step))
+            sources = c.print_controller(step, precision, _BANNER, dt, kind=HalvingPrinter if is_helped else None)
             sources[f"{name}_simulation.c"] = c.print_simulation(loop, precision)
             unfused = [f"{name}_simulation.c"] if fused else list(sources)
+            build = partial(load_library, compiler, unfused=unfused, options=["-fopenmp"] * is_helped)
             # Few runs save or restore, so that part is compiled only when one does.
-            whole = partial(load_library, compiler, sources.copy(), unfused)
+            whole = partial(build, sources.copy())
             sources.pop(f"{name}_snapshot.c", None)
-            library = load_library(compiler, sources, unfused)
-            return "c", partial(_start_c, step, library, whole, precision)
+            library = build(sources)
+            run = partial(_in_own_thread, library[f"{name}_run_helped"]) if is_helped else library[f"{name}_run"]
+            return "c", partial(_start_c, step, library, run, whole, precision)
         except NoCompilerError as error:
             if backend == "c":
                 raise
@@ -50,9 +57,16 @@ def load(
     return "numpy", partial(_start_numpy, step, _module(name, source), simulation)
 
 
+def _in_own_thread(function: Run, *arguments: object) -> None:
+    """OpenMP's threads end with the one that asked for them. If they stayed, a forked child would wait for them."""
+    with ThreadPoolExecutor(1) as pool:
+        pool.submit(function, *arguments).result()
+
+
 def _start_c(
     step: Program,
     library: ctypes.CDLL,
+    run: Run,
     whole: Callable[[], ctypes.CDLL],
     precision: Precision,
     settings: NDArray[np.float64],
@@ -67,7 +81,7 @@ def _start_c(
 
     call(library[f"{name}_start"], settings)
     methods = {each.name: bound(library, step, instance, np.dtype(precision.value), each) for each in step.methods}
-    return partial(call, library[f"{name}_run"]), Methods(**methods, **snapshot_functions(whole, step, instance))
+    return partial(call, run), Methods(**methods, **snapshot_functions(whole, step, instance))
 
 
 def _start_numpy(

@@ -14,7 +14,8 @@ from adaptgen.verification.lyapunov import LyapunovCheck
 from adaptgen.verification.storage import factors_of, tracking_pushes
 from adaptgen.verification.verdicts import Claim, Verdict, weakest
 
-_MOST_ESTIMATES = 128
+# Past these, writing the form out takes many times as long as the proof that it restates.
+_MOST_ESTIMATES, _MOST_TERMS = 128, 1000
 
 
 def structure_claims(check: LyapunovCheck, argued: list[Claim]) -> Iterator[Claim]:
@@ -35,7 +36,10 @@ def structure_claims(check: LyapunovCheck, argued: list[Claim]) -> Iterator[Clai
         or not {*errors, *loop.constants}.issuperset(symbols_in(check.function))
     ):
         return
-    flows = [loop.form(loop.rate(error), drop_rounding=True).expression() for error in errors]
+    forms = [loop.form(loop.rate(error), drop_rounding=True) for error in errors]
+    if sum(len(form.numerator) for form in forms) > _MOST_TERMS:
+        return
+    flows = [form.expression() for form in forms]
     nominal = [loop.form(flow, check.ideal, drop_rounding=True).expression() for flow in flows]
     linear = all(is_affine(each, errors) and each.xreplace(loop.at_rest) == 0 for each in nominal)
     if not linear or not all(is_affine(flow, check.estimates) for flow in flows):

@@ -103,12 +103,12 @@ wing_rock_status wing_rock_step(
      *   gradient of W_hat[i] = -regressor[i]*signal */
     double W_hat_next[6];
     if (self->frozen == 0) {
-        double product_dt_gain[6];
+        double W_hat_push[6];
         for (int i = 0; i < 6; ++i) {
-            product_dt_gain[i] = dt * gain * signal * regressor[i];
+            W_hat_push[i] = dt * gain * signal * regressor[i];
         }
         for (int i = 0; i < 6; ++i) {
-            W_hat_next[i] = self->estimates.W_hat[i] + product_dt_gain[i];
+            W_hat_next[i] = self->estimates.W_hat[i] + W_hat_push[i];
         }
     } else {
         for (int i = 0; i < 6; ++i) {

@@ -137,8 +137,8 @@ class WingRock:
         #   Q = 0.697436*error[0]^2 + error[0]*error[1]/3 + 0.320513*error[1]^2
         #   gradient of W_hat[i] = -regressor[i]*signal
         if self.frozen == 0:
-            product_dt_gain = dt * gain * signal * regressor
-            W_hat_next = self.estimates.W_hat + product_dt_gain
+            W_hat_push = dt * gain * signal * regressor
+            W_hat_next = self.estimates.W_hat + W_hat_push
         else:
             W_hat_next = self.estimates.W_hat.copy()
 
