@@ -8,6 +8,7 @@ import itertools
 import os
 import zlib
 from dataclasses import replace
+from functools import cache
 
 import numpy as np
 import pytest
@@ -136,11 +137,14 @@ def samples():
     return {"x": x, "y": y, "phi": phi, "on": random.uniform(-1, 4, SAMPLES)}
 
 
+@cache
+def lambdified(matrix):
+    return sp.lambdify([THETA, PHI, X, Y], matrix, "numpy")
+
+
 def function(expression):
-    compiled = sp.lambdify([THETA, PHI, X, Y], sp.Matrix(expression), "numpy")
-    return lambda theta, phi=START, x=0, y=0: np.squeeze(
-        compiled(theta, phi, x, y), -1 if sp.Matrix(expression).cols == 1 else ()
-    )
+    compiled = lambdified(matrix := sp.ImmutableMatrix(expression))
+    return lambda theta, phi=START, x=0, y=0: np.squeeze(compiled(theta, phi, x, y), -1 if matrix.cols == 1 else ())
 
 
 def require_optimal(objective, geometry, constraint, mix, inputs, history):
@@ -149,7 +153,7 @@ def require_optimal(objective, geometry, constraint, mix, inputs, history):
     rows = SETS[constraint[1]][1] if constraint else [-sp.S.One]
     drive, value, shape, g = map(function, (drive, [loss], GEOMETRIES[geometry][1], rows))
     slope = function(sp.Matrix([loss + REGULARIZER * int("regularizer" in mix)]).jacobian(THETA).T)
-    normals = sp.lambdify([THETA], sp.Matrix(rows).jacobian(THETA))
+    normals = function(sp.Matrix(rows).jacobian(THETA))
     kind, tracks = constraint and constraint[0], objective in ("tracking", "composite")
     before, velocity, prices, pressed = START, np.zeros(3), np.zeros(len(rows)), 0
     for k, after in enumerate(history):

@@ -329,3 +329,14 @@ def test_a_large_plant_with_no_unknown_is_held_against_gravity(backend, make_lar
     m.feedback(u, plant.gravity)
     m.scenario("hold", seconds=0.05)
     assert ag.simulate(m, backend=backend)["q"] == pytest.approx(0.3, abs=1e-12)
+
+
+def test_many_angles_in_the_potential_alone_leave_the_coriolis_terms_known_to_be_zero():
+    m = ag.Model("chain", dt=0.001)
+    q, v, u, mass = m.state("q", 6), m.state("v", 6), m.control("u", 6), m.unknown("mass", true=1, positive=True)
+    plant = m.lagrangian(mass * (v.dot(v) / 2 + sum(map(sp.cos, q))) + v[0] * v[1] / 9, q, v, forces=u)
+    guess, error = plant.estimated([learned := m.estimate("mass_hat", of=mass)]), v + q
+    m.feedback(u, -guess.mass * v + guess.gravity - error)
+    m.adapt(learned, ag.Lyapunov(error.dot(plant.mass * error) / 2, error=error))
+    assert plant.coriolis == sp.zeros(6)
+    assert not ag.verify(m, emitted=False).refuted

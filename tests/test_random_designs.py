@@ -38,10 +38,11 @@ def test_a_random_design_gets_the_textbook_law(tmp_path_factory, seed):
     m.feedback(u, -regressor * estimate)
     P = ag.lyapunov_matrix(A)
     m.adapt(estimate, ag.Lyapunov((x - xm).dot(P * (x - xm)) / 2, error=x - xm), geometry=ag.Gain(gain))
-    # Nothing keeps the random terms from their poles.
-    unproved = ("rounding", "sampled_loop", "arithmetic", "conclusion")
-    claims = [claim for claim in ag.verify(m, emitted=False).claims if claim.name not in unproved]
-    assert [claim for claim in claims if claim.verdict != "proved"] == []
+    # Nothing keeps the random terms from their poles, and the two-generator form can hide in nested exponentials.
+    may_stay_open = {"rounding", "sampled_loop", "arithmetic", "two_generators", "conclusion"}
+    found = ag.verify(m, emitted=False)
+    assert {claim.name for claim in found.claims if claim.verdict != "proved"} <= may_stay_open
+    assert not [claim for claim in found.refuted if claim.name != "sampled_loop"]
 
     sample, command = random.uniform(-1, 1, states), random.uniform(-1, 1)
     point = {symbol: sp.Float(value, 30) for symbol, value in zip([*x, r], [*sample, command], strict=True)}

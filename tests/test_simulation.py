@@ -1,12 +1,19 @@
 """Scenarios, the integrator and the record of a run."""
 
 import csv
+import hashlib
+import os
+import subprocess
+import sys
 
 import numpy as np
 import pytest
 import sympy as sp
+from support import edited
 
 import adaptgen as ag
+from adaptgen.backends.bank_halves import large_banks
+from adaptgen.design.design import design
 from adaptgen.running import simulation
 
 both_backends = pytest.mark.parametrize("backend", [None, "numpy"])
@@ -157,3 +164,27 @@ def test_names_stay_text_in_the_table_and_the_plot(tmp_path):
     ag.simulate(m, seconds=1, out=tmp_path / "run.csv", plot=tmp_path / "run.png")
     with open(tmp_path / "run.csv", encoding="utf-8") as file:
         assert next(csv.reader(file)) == ["time_s", "'=1+1", 'a,"b"', "time", r"$\bad{$", "θ"]
+
+
+FORKING = """
+import hashlib, multiprocessing, sys
+import adaptgen as ag
+def digest(_=None):
+    print(hashlib.sha256(ag.simulate(sys.argv[1], seconds=0.3)["u"].tobytes()).hexdigest(), flush=True)
+digest()
+child = multiprocessing.get_context("fork").Process(target=digest)
+child.start()
+child.join()
+"""
+
+
+@pytest.mark.parametrize(("name", "changes"), [("lti_fourier", [("800", "7001")]), ("lti_kernel", [])])
+def test_a_second_core_changes_no_bit_of_a_large_bank_and_survives_a_fork(name, changes, tmp_path):
+    path = edited(name, tmp_path, *changes)
+    assert large_banks(design(ag.load(path)).step.program)
+    first, second = (ag.simulate(path, seconds=0.3, backend=backend)["u"] for backend in ("c", "numpy"))
+    assert np.abs(first - second).max() < 1e-11 < np.ptp(second)
+    alone = os.environ | {"OMP_NUM_THREADS": "1"}
+    for environment in (None, alone):
+        digests = subprocess.check_output([sys.executable, "-c", FORKING, path], env=environment, text=True, timeout=99)
+        assert digests.split() == [hashlib.sha256(first.tobytes()).hexdigest()] * 2

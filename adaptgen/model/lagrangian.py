@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import replace
-from functools import cached_property
+from functools import cache, cached_property
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -49,13 +49,7 @@ def declare_plant(model: "Model", lagrangian: sp.Expr, q: Cells, v: Cells, force
             raise ModelError(
                 f"the Lagrangian depends on {symbol}", "write it in q, v and constants; the rest goes in forces="
             )
-    angles = {
-        s
-        for node in nodes(lagrangian)
-        if isinstance(node, sp.sin | sp.cos)
-        for s in symbols_in(node)
-        if s in set(q.flat)
-    }
+    angles = _kinetic_angles(lagrangian, set(q.flat), set(v.flat))
     try:
         form = normal_form(lagrangian) if len(angles) <= _MOST_ANGLES else None
     except TooLargeError:
@@ -75,6 +69,20 @@ def declare_plant(model: "Model", lagrangian: sp.Expr, q: Cells, v: Cells, force
         s: Equation(rate, plant.place) for s, rate in zip((*q.flat, *v.flat), (*v.flat, *rates), strict=True)
     }
     return plant
+
+
+def _kinetic_angles(lagrangian: sp.Expr, q: set[sp.Symbol], v: set[sp.Symbol]) -> set[sp.Symbol]:
+    """The coordinates whose sine or cosine multiplies a velocity. Those of the potential alone leave formulas short."""
+
+    @cache
+    def moves(node: sp.Basic) -> bool:
+        return node in v or any(map(moves, node.args))
+
+    products = [node for node in nodes(lagrangian) if not node.is_Add and moves(node)]
+    # A single moving factor is looked into by itself, because a potential may be summed within it.
+    factors = [arg for node in products for arg in node.args if not moves(arg)]
+    factors += [node for node in products if node.is_Pow or sum(map(moves, node.args)) > 1]
+    return q.intersection(symbols_in(*(node for node in nodes(*factors) if isinstance(node, sp.sin | sp.cos))))
 
 
 class _Derived(Plant):

@@ -42,8 +42,11 @@ def mass_claim(subject: Subject, mechanism: Mechanism) -> Claim:
         return Claim(name, Verdict.ASSUMED, f"{statement}; give its unknowns true= values to have that tried")
     energy = _Energy(subject, mechanism, _POINTS)
     units = np.eye(len(mechanism.q))[..., None]
-    values, vectors = np.linalg.eigh(np.moveaxis(np.array([[energy.form(a, b) for a in units] for b in units]), -1, 0))
-    worst = int(np.nanargmin(values[:, 0]))
+    masses = np.moveaxis(np.array([[energy.form(a, b) for a in units] for b in units]), -1, 0)
+    if not (defined := np.isfinite(masses).all(axis=(1, 2))).any():
+        return Claim(name, Verdict.UNDECIDED, f"it was not shown that {statement}; give the coordinates a range=")
+    values, vectors = np.linalg.eigh(np.where(defined[:, None, None], masses, 0))
+    worst = int(np.where(defined, values[:, 0], np.inf).argmin())
     if values[worst, 0] > 0:
         return Claim(
             name,
