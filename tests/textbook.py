@@ -288,7 +288,7 @@ class Textbook:
                 reach = evaluate(each.rate * self.model.dt, self.values)
                 held = clip(evaluate(0 if each.safe is None else each.safe, self.values), held - reach, held + reach)
             self._set(self.values, each.symbols, clip(held, *self._limits(each)))
-        if self.model.hold is not None and self.rejected_in_a_row > self.model.hold:
+        if self.model.hold is not None and (self.rejected_in_a_row > self.model.hold or not self.tick):
             self._follow_controls()
         return cause
 

@@ -99,7 +99,7 @@ class BankPass(Approximator):
         if not self.ball:
             return value, slope
         factor = builder.let(f"{self.name}_shrinkage", ONE)
-        with builder.reaction(), builder.when(is_open):
+        with builder.reaction(), builder.when(is_open or Apply("eq", self.work.frozen, ZERO)):
             level, count = barrier_level(self.work, self.update, self.weights), size_of(self.weights.shape)
             before, now = map(total, lengths)
             builder.assign(

@@ -15,8 +15,9 @@ from adaptgen.program.nodes import ONE, ZERO, Apply, Expr, Kind, Life, Number, S
 
 
 class Faults:
-    def __init__(self, work: Workspace, model: Model, actuators: Actuators) -> None:
+    def __init__(self, work: Workspace, model: Model, actuators: Actuators, tick: View) -> None:
         self.work, self.builder, self.model, self.actuators = work, work.builder, model, actuators
+        self.tick = tick
         self.rejected = work.counter("rejected", "samples rejected in all")
         self.in_a_row = work.counter("rejected_in_a_row", "since the last sample that was accepted", Kind.INDEX)
         self._followers: list[tuple[Declaration, Cells, Cells, View | None]] = []
@@ -30,6 +31,7 @@ class Faults:
         controls = set(self.model.symbols(Role.CONTROL))
         at_hand = {*controls, *self.model.symbols(Role.TUNABLE)}
         for each, cells in outputs.items() if self.model.hold is not None else ():
+            cells = self.work.lowering.phased(cells)
             if not controls.isdisjoint(used := symbols_in(*cells.flat)):
                 others, kept = cells_of([symbol for symbol in used if symbol not in at_hand]), None
                 if others.size:
@@ -52,8 +54,9 @@ class Faults:
             for each in controls:
                 self.actuators.hold_within_limits(each)
             if self._followers and hold is not None:
-                builder.comment("Outputs that are computed from a control follow it.")
-                with builder.when(self.in_a_row > Number(hold)):
+                builder.comment("Outputs that are computed from a control follow it, also before any good sample.")
+                is_first = Apply("eq", self.tick, ZERO)
+                with builder.when(Apply("or", self.in_a_row > Number(hold), is_first)):
                     self._follow(controls)
 
     def _follow(self, controls: list[Declaration]) -> None:

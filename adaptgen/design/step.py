@@ -107,7 +107,7 @@ class _StepWriter:
             each: self.builder.variable(f"{each.name}_logged", each.shape, Scope.INPUT) for each in logged or ()
         }
         self.actuators = Actuators(self.work, controller, self.results)
-        self.faults = Faults(self.work, self.model, self.actuators)
+        self.faults = Faults(self.work, self.model, self.actuators, self.clock.tick)
         self.work.records = None if logged is None else {}
         self._regressors: list[RegressorWriter] = []
         self._held: dict[View, Cells] = {}

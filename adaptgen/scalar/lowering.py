@@ -130,9 +130,12 @@ class Lowering:
         """An expression that broadcasts to the values. Constants and locals that it needs take their name."""
         self._name = name
         self._done.clear()
-        if self._waves and (ahead := self._ahead.get(self._elements[TIME][0])) is not None:
-            values = in_phases(values, self._waves, ahead)
-        return self._array(values)
+        return self._array(self.phased(values))
+
+    def phased(self, values: Cells) -> Cells:
+        """With what is periodic in time written in the phases that are being followed."""
+        ahead = self._ahead.get(self._elements[TIME][0]) if self._waves else None
+        return values if ahead is None else in_phases(values, self._waves, ahead)
 
     def _array(self, cells: Cells) -> Expr:
         key = (cells.shape, *cells.flat)
