@@ -11,6 +11,7 @@ from adaptgen.backends.bank_fusion import BlocksInUse, FusedLoops, SplitIndex
 from adaptgen.backends.bank_rows import RowLoops
 from adaptgen.backends.c_functions import literals, spell
 from adaptgen.backends.cores import Core
+from adaptgen.backends.loop_merging import merge_loops
 from adaptgen.backends.loops import ArrayTest
 from adaptgen.backends.printer import (
     INDENT,
@@ -99,7 +100,7 @@ class CPrinter(Printer):
         # A simulated command that switches on the sign of a sine must switch as it does in numpy.
         self.has_own_sine = not any(isinstance(s, CallStep) for each in program.functions for s in walk(each.body))
         self.loops = self.loops_for(self.program)
-        self.bodies = {function: self.loops.convert(function.body) for function in self.program.everything}
+        self.bodies = {function: merge_loops(self.loops.convert(function.body)) for function in self.program.everything}
         self.statements = [statement for body in self.bodies.values() for statement in body]
         self._writes = Tally(variables_written(self.statements))
         self._declared: set[Variable] = set()

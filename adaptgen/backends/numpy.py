@@ -39,6 +39,8 @@ from adaptgen.program.statements import (
     Statement,
 )
 
+_LONGEST_BUFFERED = 4096  # numpy broadcasts shorter rows through a buffer, which is slower than a matrix product
+
 _FUNCTIONS = {
     "every": "def every(flags):\n    return np.count_nonzero(flags) == flags.size  # faster than flags.all()",
     "all_finite": """\
@@ -205,7 +207,9 @@ class _NumpyPrinter(Printer):
                     f"{self.text(left, Precedence.PRODUCT)} @ {self.text(right, Precedence.PRODUCT)}",
                     Precedence.PRODUCT,
                 )
-            case nodes.Apply(operation="mul", args=(View(shape=(_,)) as row, View(shape=(_, 1)) as column)):
+            case nodes.Apply(operation="mul", args=(View(shape=(length,)) as row, View(shape=(_, 1)) as column)) if (
+                nodes.extent(length) <= _LONGEST_BUFFERED
+            ):
                 return f"{self.text(column)}.dot({self.text(row)}[None])", Precedence.ATOM
             case nodes.Reduce() if test := array_test(node):
                 return f"{test.operation}({', '.join(map(self.text, test.args))})", Precedence.ATOM

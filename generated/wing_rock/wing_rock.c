@@ -103,12 +103,9 @@ wing_rock_status wing_rock_step(
      *   gradient of W_hat[i] = -regressor[i]*signal */
     double W_hat_next[6];
     if (self->frozen == 0) {
-        double W_hat_push[6];
         for (int i = 0; i < 6; ++i) {
-            W_hat_push[i] = dt * gain * signal * regressor[i];
-        }
-        for (int i = 0; i < 6; ++i) {
-            W_hat_next[i] = self->estimates.W_hat[i] + W_hat_push[i];
+            const double W_hat_push = dt * gain * signal * regressor[i];
+            W_hat_next[i] = self->estimates.W_hat[i] + W_hat_push;
         }
     } else {
         for (int i = 0; i < 6; ++i) {
