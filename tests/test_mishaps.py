@@ -7,8 +7,10 @@ import resource
 import shutil
 import signal
 import sys
+from contextlib import suppress
 from pathlib import Path
 
+import casadi
 import pytest
 from support import edited, tool
 
@@ -174,6 +176,22 @@ def test_ctrl_c_at_the_last_file(fails, name):
 def test_ctrl_c_while_files_take_their_places_leaves_a_whole_set(project, folder):
     status, _ = Run(project.line("cmake"), folder, interrupt_at("os.rename", 2, ".tmp")).outcome()
     assert (status, contents(folder / "cmake")) == (130, contents(project.folders["later"] / "cmake"))
+
+
+def test_a_ctrl_c_that_casadi_swallows_still_stops_the_command(monkeypatch):
+    def swallowing(*arguments, jacobian=casadi.jacobian):
+        with suppress(KeyboardInterrupt):
+            signal.raise_signal(signal.SIGINT)
+        return jacobian(*arguments)
+
+    monkeypatch.setattr(casadi, "jacobian", swallowing)
+    earlier = signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell's background job ignores it
+    try:
+        with pytest.raises(KeyboardInterrupt):
+            ag.derive("mrac")
+        assert signal.getsignal(signal.SIGINT) is signal.default_int_handler
+    finally:
+        signal.signal(signal.SIGINT, earlier)
 
 
 @pytest.mark.parametrize("name", COMPILING)

@@ -25,6 +25,7 @@ from adaptgen.errors import ModelError
 from adaptgen.program.builder import Builder, size_of
 from adaptgen.program.nodes import Apply, Expr, View
 from adaptgen.scalar.graph import Graph, Value, to_casadi
+from adaptgen.scalar.interrupts import keeping_interrupts
 
 _COMMON = ("q", "v", "acceleration", "velocity", "signals")
 _MOST_DRAWS = 100  # for each point that is wanted
@@ -42,6 +43,7 @@ class Shared:
 
 
 class EulerLagrange:
+    @keeping_interrupts()
     def __init__(
         self, lagrangian: sp.Expr, q: Sequence[sp.Symbol], v: Sequence[sp.Symbol], parameters: Sequence[sp.Symbol]
     ) -> None:
@@ -76,6 +78,7 @@ class EulerLagrange:
     def has_known_part(self) -> bool:
         return not self.known.is_zero()
 
+    @keeping_interrupts()
     def sample(self, parameters: Array, signals: Array | None, count: int) -> tuple[Array, Array]:
         """At random points: the mass matrices, and the regressors one above another. Signals not given vary too."""
         random, inputs = np.random.RandomState(0), list(self.inputs.values())[:-1]
@@ -92,6 +95,7 @@ class EulerLagrange:
             raise ModelError("the Lagrangian is not real at most positions", "check its roots and logarithms")
         return np.array([mass for mass, _ in found]), np.vstack([regressor for _, regressor in found])
 
+    @keeping_interrupts()
     def along(self, *points: Array) -> tuple[Array, Array]:
         """Mass matrices and regressors, at rows of q, v, acceleration, velocity, the signals and the parameters."""
         outputs = [self.mass, casadi.jacobian(self.force, self.parameters)]
@@ -117,6 +121,7 @@ class EulerLagrange:
         arguments = shared.with_terms(signal=signal)
         self._call(builder, "times_regressor", note, self._products, self._products.outputs[1], arguments, result)
 
+    @keeping_interrupts()
     def fill(self, builder: Builder, shared: Shared, result: View) -> None:
         """With the regressor itself or, for a vector, with the part of the forces that has no parameter."""
         is_matrix = len(result.shape) == 2
@@ -134,11 +139,13 @@ class EulerLagrange:
         return self._call(builder, "plant_dynamics", note, self._dynamics, self._dynamics.outputs[0], arguments, result)
 
     @cached_property
+    @keeping_interrupts()
     def _dynamics(self) -> Graph:
         mass = casadi.tril2symm(casadi.tril(self.mass))
         return Graph(list(self.inputs.values()), [casadi.vertcat(mass, self.bias.T)])
 
     @cached_property
+    @keeping_interrupts()
     def _products(self) -> Graph:
         linear = casadi.jtimes(self.force, self.parameters, self.parameters) if self.has_known_part else self.force
         return Graph(list(self.inputs.values()), [linear, casadi.gradient(self.power, self.parameters)])

@@ -15,6 +15,7 @@ import sympy as sp
 
 from adaptgen.algebra.calculus import partial_derivative
 from adaptgen.algebra.exact import symbols_in
+from adaptgen.scalar.interrupts import keeping_interrupts
 
 _TO_CASADI: dict[type, Callable[..., Any]] = {
     sp.Add: lambda *terms: reduce(operator.add, terms),
@@ -42,6 +43,7 @@ _FROM_CASADI: dict[int, Callable[..., sp.Expr]] = {
 }
 
 
+@keeping_interrupts()
 def jacobian(expressions: Sequence[sp.Expr], symbols: Sequence[sp.Symbol]) -> list[dict[sp.Symbol, sp.Expr]]:
     """For each expression, its derivatives that are not zero."""
     wanted = set(symbols)

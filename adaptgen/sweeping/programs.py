@@ -1,7 +1,6 @@
 """The one program that serves all runs of one size."""
 
 from collections.abc import Mapping
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import replace
 from functools import cache
@@ -71,9 +70,7 @@ class SweptProgram:
     def tables(self, seeds: Mapping[Parameter, int]) -> bytes | str:
         """What a run with these seeds needs beside the executable."""
         model, _ = with_counts(self._base, {**self._sizes, **seeds})
-        # CasADi would swallow a Ctrl-C that came while it ran in the main thread.
-        with ThreadPoolExecutor(1) as aside:
-            step = aside.submit(design, model).result().step.program
+        step = design(model).step.program
         return self._loadable.content(step) if self._loadable else self._numpy_step(step)
 
     def _numpy_step(self, step: Program) -> str:
