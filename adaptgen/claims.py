@@ -169,6 +169,8 @@ class Operation:
     jitter: float
     values: Mapping[sp.Symbol, sp.Expr]
     """Where states and estimates start, and what everything else is, in terms of time and the states."""
+    wants_margins: bool = True
+    """They take most of the time, and only a reader needs them."""
 
 
 @dataclass(frozen=True)

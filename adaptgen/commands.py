@@ -29,7 +29,7 @@ from adaptgen.running.results import CsvWriter, Simulation
 from adaptgen.running.simulation import Prepared, Progress, Simulator, choose_scenario, prepare, prepare_again
 from adaptgen.running.snapshots import Snapshots, Source
 from adaptgen.verification.verdicts import Verification
-from adaptgen.verification.verifier import verify_subject
+from adaptgen.verification.verifier import verify_subject, verify_without_margins
 
 PathLike = str | os.PathLike[str]
 
@@ -94,7 +94,7 @@ def generate(
     if core and chosen is not Precision.FLOAT32:
         raise AdaptgenError(f"code for {core.name} is in float32", "leave out --precision, or --mcu for float64")
     designed = design(load(model))
-    verification = verify_subject(designed.subject)
+    verification = verify_without_margins(designed.subject)
     if not allow_refuted:
         verification.check(_ALLOW)
     sources = _sources(designed, verification, [target], chosen, Path(out), core, package)

@@ -157,6 +157,8 @@ def sampled_loop_claim(loop: Loop, checks: list[LyapunovCheck], operation: Opera
     except NoValueError as error:
         detail = f"{text(error.args[0])} has no value in the default scenario; give it true=, range= or simulated="
         return Claim(_NAME, Verdict.UNDECIDED, detail)
+    if not operation.wants_margins and sampled.is_stable(1, operation.delay):
+        return Claim(_NAME, Verdict.UNDECIDED, "no instability was found, and the margins were not asked for")
     return _verdict(sampled, points, [learned for check in checks for learned in check.learned if learned.method])
 
 

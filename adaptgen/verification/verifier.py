@@ -41,6 +41,12 @@ def verify_subject(subject: Subject, budget: float | None = None, more: Sequence
         BUDGET.reset(token)
 
 
+def verify_without_margins(subject: Subject) -> Verification:
+    """Refutes all that `verify_subject` does."""
+    operation = subject.operation and replace(subject.operation, wants_margins=False)
+    return verify_subject(replace(subject, operation=operation))
+
+
 def _claims(subject: Subject, more: list[Claim]) -> list[Claim]:
     claims = [
         *_declared_values(subject),
