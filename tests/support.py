@@ -138,7 +138,7 @@ class Stepper:
     def _c(self, table, given, fields, precision, flags):
         name, real = self.program.name, "float" if precision == "float32" else "double"
         places = [f"c.{'estimates' if f.scope is Scope.ESTIMATE else 'held'}.{f.name}" for f in fields]
-        sources = c.print_controller(self.program, precision, ["For a test."], 1.0)
+        sources = c.print_controller(replace(self.program, snapshot=None), precision, ["For a test."], 1.0)
         sources["main.c"] = f"""#include <stdio.h>
             #include "{name}.h"
             int main(void) {{
@@ -152,8 +152,8 @@ class Stepper:
             }}\n"""
         for file, text in sources.items():
             (self.folder / file).write_text(text)
-        # Starting the compiler is most of the time, so there is one unit. Snapshots have their own tests.
-        units = [file for file in sources if file.endswith(".c") and not file.endswith("_snapshot.c")]
+        # Starting the compiler is most of the time, so there is one unit.
+        units = [file for file in sources if file.endswith(".c")]
         (self.folder / "all.c").write_text("".join(f'#include "{file}"\n' for file in units))
         compiler = tool(os.environ.get("CC", "gcc"))
         subprocess.run(

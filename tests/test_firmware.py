@@ -101,8 +101,8 @@ def test_the_count_is_exact_and_a_wrong_result_is_seen(core, tmp_path, monkeypat
     plain, print_controller = ag.profile("mrac", core, 50), c.print_controller
 
     def changed(old, new):
-        def printer(program, precision, banner, dt, core=None):
-            files = print_controller(program, precision, banner, dt, core)
+        def printer(program, precision, banner, dt, core=None, kind=None):
+            files = print_controller(program, precision, banner, dt, core, kind)
             assert not core or old in files["mrac.c"]
             return files | {"mrac.c": files["mrac.c"].replace(old, new)} if core else files
 

@@ -1,5 +1,7 @@
 """The commands and their options. Heavy imports wait until a command runs, so that help is instant."""
 
+import atexit
+import gc
 import io
 import logging
 import sys
@@ -251,6 +253,9 @@ for command in (sweep, *workbench.COMMANDS):
 
 
 def main() -> None:
+    # Most objects belong to imports and never die, and searching them for cycles took a sixth of a command's time.
+    gc.set_threshold(50_000)
+    atexit.register(gc.freeze)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # for names that the terminal cannot show
     handler = logging.StreamHandler()

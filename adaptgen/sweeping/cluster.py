@@ -38,10 +38,7 @@ class Cluster(Workers):
 
     def count(self) -> int:
         if time.monotonic() - self._counted > _RECOUNT_SECONDS:
-            try:
-                threads = sum(self._client.nthreads().values())
-            except Exception as error:
-                raise self._lost() from error
+            threads = self._ask_threads()
             if not threads and self._threads:
                 logging.getLogger("adaptgen").warning("the cluster has no workers, so the sweep waits for some")
             self._threads, self._counted = threads, time.monotonic()
@@ -61,6 +58,7 @@ class Cluster(Workers):
         except (CancelledError, OSError) as error:
             raise self._lost() from error
         except Exception as error:
+            self._ask_threads()  # as its client closes, Dask can fail a batch with any error
             raise AdaptgenError(
                 f"the cluster could not run a batch: {type(error).__name__}: {error}",
                 f"check that the scheduler and the workers have this adaptgen, and enough memory; {_RESUME}",
@@ -71,6 +69,12 @@ class Cluster(Workers):
             self._executor.shutdown(wait=False)
         if self._is_own:
             self._client.close()
+
+    def _ask_threads(self) -> int:
+        try:
+            return sum(self._client.nthreads().values())
+        except Exception as error:
+            raise self._lost() from error
 
     def _lost(self) -> AdaptgenError:
         return AdaptgenError("the Dask scheduler was lost, or it cancelled the sweep", f"start it again; {_RESUME}")
