@@ -14,6 +14,7 @@ COMPILER = shlex.split(os.environ.get("CC", "cc"))
 FLAGS = ["-O3", "-march=native", "-ffp-contract=fast"]
 if platform.machine() == "x86_64":
     FLAGS.append("-mprefer-vector-width=512")
+_SHORT = 0.005  # seconds
 
 
 def use_one_thread() -> None:
@@ -46,10 +47,12 @@ def best_seconds(
     best = dict.fromkeys(runs, float("inf"))
     for _ in range(rounds):
         for name, run in runs.items():
-            (before or {}).get(name, int)()
-            started = time.perf_counter()
-            run()
-            best[name] = min(best[name], time.perf_counter() - started)
+            # A short run is taken again at once, or it would pay for the caches that its forerunner emptied.
+            for _ in range(3 if best[name] < _SHORT else 1):
+                (before or {}).get(name, int)()
+                started = time.perf_counter()
+                run()
+                best[name] = min(best[name], time.perf_counter() - started)
     return best
 
 

@@ -26,7 +26,7 @@ import bank_cases  # noqa: E402
 import barrier_cases  # noqa: E402
 import law_cases  # noqa: E402
 import numpy as np  # noqa: E402
-from peers import TOLERANCE, Case  # noqa: E402
+from peers import TOLERANCE, Case, address  # noqa: E402
 
 import adaptgen as ag  # noqa: E402
 from adaptgen.backends import c, numpy  # noqa: E402
@@ -95,9 +95,11 @@ def compiled(case: Case, sources: dict[str, str], name: str, like: np.ndarray, c
     library = harness.compile_library(sources | {"driver.c": driver}, "-std=c11", compiler=compiler)
     library.prepare(len(past), past.ctypes)
 
+    outputs = np.empty((len(case.samples), like.size), case.samples.dtype)
+    arguments = len(outputs), address(case.samples), address(outputs)
+
     def run() -> np.ndarray:
-        outputs = np.empty((len(case.samples), like.size), case.samples.dtype)
-        assert library.run(len(outputs), case.samples.ctypes, outputs.ctypes) == 0
+        assert library.run(*arguments) == 0
         return outputs
 
     return run
@@ -158,7 +160,7 @@ def measure(case: Case, verbose: bool) -> tuple[dict[str, float], list[float]]:
     restarts = {}
     for name, controller in (("Python call", called), ("Generated numpy", printed)):
         restarts[name, ""], runs[name, ""] = stepped(case, probe, controller, start)
-    expected, counts = runs["C", ""]() if case.expected is None else case.expected, {}
+    expected, counts = runs["C", ""]().copy() if case.expected is None else case.expected, {}
     for key, run in runs.items():
         restarts.get(key, int)()
         outputs = run()

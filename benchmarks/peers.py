@@ -52,6 +52,11 @@ void run(int steps, const real *x, real *output, const real *start, real **table
 """
 
 
+def address(array: np.ndarray) -> ctypes.c_void_p:
+    """Taken ahead of the timing, as it costs as much as a hundred small steps. It keeps the array alive."""
+    return array.ctypes.data_as(ctypes.c_void_p)
+
+
 def compiled_runners(
     name: str,
     function: casadi.Function,
@@ -84,10 +89,13 @@ def compiled_runners(
     }
     by_column = [np.array(table, order="F") for table in tables]
 
+    outputs = np.empty_like(samples)
+    addresses = (ctypes.c_void_p * len(by_column))(*map(address, by_column))
+    addresses.tables = by_column  # an array of addresses does not keep them alive
+    arguments = len(samples), address(samples), address(outputs), address(start), addresses
+
     def run(library: ctypes.CDLL) -> np.ndarray:
-        outputs = np.empty_like(samples)
-        addresses = (ctypes.c_void_p * len(by_column))(*(table.ctypes.data for table in by_column))
-        library.run(len(samples), samples.ctypes, outputs.ctypes, start.ctypes, addresses)
+        library.run(*arguments)
         return outputs
 
     # Otherwise -fPIC would keep gcc from inlining CasADi's helpers, such as the square in a loop.

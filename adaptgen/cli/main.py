@@ -253,7 +253,7 @@ for command in (sweep, *workbench.COMMANDS):
 
 
 def main() -> None:
-    # Most objects belong to imports and never die, and searching them for cycles took a sixth of a command's time.
+    # Most objects belong to imports and never die, and searching them for cycles took a seventh of a command's time.
     gc.set_threshold(50_000)
     atexit.register(gc.freeze)
     if isinstance(sys.stdout, io.TextIOWrapper):
