@@ -71,6 +71,8 @@ _KERNEL_RESTART = """const size_t last = start.estimates.h_hat_count / BANK_H_HA
     memcpy(c.estimates.h_hat + last, start.estimates.h_hat + last,
         sizeof c.estimates.h_hat - last * sizeof *c.estimates.h_hat);"""
 
+_NO_CHECKS = "#include <math.h>\n#undef isfinite\n#define isfinite(x) 1"
+
 _READER = """
 #include <stdint.h>
 _Alignas(64) uint64_t table[{words}], sink;
@@ -156,6 +158,8 @@ def measure(case: Case, verbose: bool) -> tuple[dict[str, float], list[float]]:
         called.step(x=row)
     start, like = called.save(), np.asarray(attrgetter(case.output)(printed))
     runs = {(name, ""): compiled(case, sources, program.name, like, compiler) for name, compiler in BUILDS.items()}
+    unchecked = {name: text.replace("#include <math.h>", _NO_CHECKS) for name, text in sources.items()}
+    runs["Unchecked", ""] = compiled(case, unchecked, program.name, like, harness.COMPILER)
     runs |= {(name, variant): run for name, runners in case.peers.items() for variant, run in runners.items()}
     restarts = {}
     for name, controller in (("Python call", called), ("Generated numpy", printed)):
@@ -188,7 +192,7 @@ def main() -> None:
     parser.add_argument("--precision", choices=list(TOLERANCE))
     parser.add_argument("--verbose", action="store_true", help="show every variant of every peer")
     arguments, others = parser.parse_args(), list(BUILDS)[1:]
-    ours = ["Read", "Python call", "Generated numpy"]
+    ours = ["Unchecked", "Read", "Python call", "Generated numpy"]
     columns = ["Family", "Size", "Bits", "Fastest peer", "C", "Lead", *others, *ours, "Peer numpy", "Stages, s"]
     print(f"{harness.machine()}\n\n| {' | '.join(columns)} |\n|{'---|' * len(columns)}")
     leads: dict[str, list[float]] = {name: [] for name in BUILDS}

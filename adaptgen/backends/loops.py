@@ -145,6 +145,8 @@ class Loops:
             return self._combine("add", node, node.args[0].shape[-1:], lambda k: self.product(node, at, k[0]))
         if isinstance(node, Reduce) and (test := array_test(node)):
             return test
+        if isinstance(node, Reduce) and (matrix := _finite_matrix(node)):
+            return self._rows_finite(matrix)
         if isinstance(node, Reduce):
             return self._combine(node.operation, node, node.args[0].shape, lambda k: self.element(node.args[0], k))
         args = tuple(self.element(arg, at) for arg in node.args)
@@ -191,6 +193,15 @@ class Loops:
         self.each(shape, False, include)
         # Counting has no branch, so that it vectorises.
         return Apply("eq", result, Number(size_of(shape))) if operation == "and" else result
+
+    def _rows_finite(self, matrix: Variable) -> Expr:
+        if (rows := nodes.extent(matrix.shape[0])) == 1:
+            return ArrayTest("all_finite", View(matrix, (0,)))
+        passed = self.local("finite_rows", kind=Kind.INDEX)
+        self.block.append(Assign(passed, ZERO))
+        with self.loop(rows) as i:
+            self.block.append(Assign(passed, ArrayTest("all_finite", View(matrix, (i,))), accumulate=True))
+        return Apply("eq", passed, Number(rows))
 
     def _sum_in_parts(self, size: int, term: Callable[[Position], Expr]) -> Expr:
         """A compiler may not reorder a sum, so a long one is kept in parts that fill a vector."""
@@ -240,7 +251,11 @@ class Loops:
         statement = replace(statement, value=self._by_rows(statement.value))
         zeroed = statement.value == ZERO and not statement.target.index
         if not (self.declare(statement.target.variable, zeroed) and zeroed):
-            unrolled = size_of(statement.target.shape) <= self.written_out or must_unroll(statement.value)
+            size = size_of(statement.target.shape)
+            unrolled = size <= self.written_out or must_unroll(statement.value)
+            # gcc makes a short copy into two moves that overlap, and the next step's loads then stall on them.
+            is_copy = isinstance(statement.value, View) and statement.target.variable.scope is Scope.ESTIMATE
+            unrolled |= is_copy and size < _LONGEST_INLINE and self.has_vectors
             self.each(statement.target.shape, unrolled, lambda at: self.store(statement, at))
 
 
@@ -261,6 +276,13 @@ def array_test(node: Reduce) -> ArrayTest | None:
             return ArrayTest("all_finite", vector)
         case Apply(operation="lt", args=(Apply(operation="abs", args=(View(index=(), shape=(_,)) as vector,)), limit)):
             return None if limit.shape else ArrayTest("all_below", vector, limit)
+    return None
+
+
+def _finite_matrix(node: Reduce) -> Variable | None:
+    match node.args[0]:
+        case Apply(operation="isfinite", args=(View(index=(), shape=(int(), int(width))) as matrix,)) if width > 1:
+            return matrix.variable if size_of(matrix.shape) > _LONGEST_INLINE else None
     return None
 
 

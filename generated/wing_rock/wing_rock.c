@@ -139,9 +139,12 @@ wing_rock_status wing_rock_step(
             && isfinite(p_m_next))) {
         return wing_rock_reject(self, out, WING_ROCK_BAD_RESULT);
     }
-    for (int i = 0; i < 6; ++i) {
-        self->estimates.W_hat[i] = W_hat_next[i];
-    }
+    self->estimates.W_hat[0] = W_hat_next[0];
+    self->estimates.W_hat[1] = W_hat_next[1];
+    self->estimates.W_hat[2] = W_hat_next[2];
+    self->estimates.W_hat[3] = W_hat_next[3];
+    self->estimates.W_hat[4] = W_hat_next[4];
+    self->estimates.W_hat[5] = W_hat_next[5];
     self->held.u = u;
     self->internals.phi_m = phi_m_next;
     self->internals.p_m = p_m_next;
