@@ -110,6 +110,14 @@ def compare(scratch: str) -> None:
     for name, stride in (("every sample", 1), ("every 100th sample", 100)):
         runs[name] = partial(peer, result.time[::stride], *settings)
         notes[name] = f"error {np.abs(runs[name]() - exact[::stride]).max():.2g}"
+    # And with a looser tolerance, at which adaptgen is the more accurate.
+    method, tolerance, restarts = settings
+    for looser in reversed(TOLERANCES[: TOLERANCES.index(tolerance)]):
+        run = partial(peer, result.time, method, looser, restarts)
+        if (miss := np.abs(run() - exact).max()) > error:
+            name = f"every sample at tolerance {looser:g}"
+            runs[name], notes[name] = run, f"error {miss:.2g}"
+            break
     best = best_seconds(runs, rounds=9)
     ours |= {name: best[name] for name in own}
 

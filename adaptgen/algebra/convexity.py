@@ -1,5 +1,6 @@
 """Proofs that an expression is convex, by rules of composition or by its Hessian. Failing proves nothing."""
 
+from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
 
 import numpy as np
@@ -7,7 +8,7 @@ import sympy as sp
 
 from adaptgen.algebra.budget import TooLargeError
 from adaptgen.algebra.calculus import may_jump, partial_derivative
-from adaptgen.algebra.exact import Cells, nodes, symbols_in
+from adaptgen.algebra.exact import Cells, cells_of, nodes, symbols_in
 from adaptgen.algebra.matrices import as_square, connected
 from adaptgen.algebra.normal_form import normal_form
 from adaptgen.algebra.signs import Positivity, Ranges, positivity
@@ -19,19 +20,28 @@ _UNKNOWN: frozenset[int] = frozenset()
 
 
 def gradient_of(expression: sp.Expr, symbols: Sequence[sp.Symbol]) -> Cells:
+    slopes = _slopes(expression, frozenset(symbols))
+    return cells_of([slopes.get(symbol, sp.S.Zero) for symbol in symbols])
+
+
+def _slopes(expression: sp.Expr, symbols: frozenset[sp.Symbol]) -> dict[sp.Symbol, sp.Expr]:
     """Term by term, so that a sum over many symbols takes time in proportion to its length."""
-    position = {symbol: i for i, symbol in enumerate(symbols)}
-    parts: list[list[sp.Expr]] = [[] for _ in symbols]
+    parts: dict[sp.Symbol, list[sp.Expr]] = defaultdict(list)
     for term in sp.Add.make_args(expression):
         factor, (base, power) = (split := term.as_coeff_Mul())[0], split[1].as_base_exp()
         if base.is_Add and power == 2:
-            # A squared residual is a long sum too.
-            for part, slope in zip(parts, gradient_of(base, symbols), strict=True):
-                part.append(sp.Mul(2 * factor * slope, base))
-            continue
-        for symbol in filter(position.__contains__, symbols_in(term)):
-            parts[position[symbol]].append(partial_derivative(term, symbol))
-    return np.array([sp.Add(*part) for part in parts], dtype=object)
+            # A squared residual is a long sum too, and so may a factor be.
+            for symbol, slope in _slopes(base, symbols).items():
+                parts[symbol].append(sp.Mul(2 * factor * slope, base))
+        elif term.is_Mul and any(each.is_Add for each in term.args):
+            for i, each in enumerate(term.args):
+                others = sp.Mul(*term.args[:i], *term.args[i + 1 :])
+                for symbol, slope in _slopes(each, symbols).items():
+                    parts[symbol].append(others * slope)
+        else:
+            for symbol in filter(symbols.__contains__, symbols_in(term)):
+                parts[symbol].append(partial_derivative(term, symbol))
+    return {symbol: sp.Add(*terms) for symbol, terms in parts.items()}
 
 
 def jacobian_of(expressions: Cells, symbols: Sequence[sp.Symbol]) -> Cells:

@@ -43,6 +43,7 @@ class BankSums:
     def __init__(self) -> None:
         self.per_feature: set[sp.Symbol] = set()
         self.symbols: dict[sp.Expr, sp.Symbol] = {}
+        self._varying: dict[sp.Basic, bool] = {}
 
     def generic(self, name: str, rows: tuple[int, ...]) -> Cells:
         cells = symbol_array(f"{name} of feature k", rows)[..., None]
@@ -57,8 +58,13 @@ class BankSums:
     def _symbol(self, summand: sp.Expr) -> sp.Symbol:
         return self.symbols.setdefault(summand, Auxiliary(f"bank sum {len(self.symbols)}", real=True))
 
+    def _varies(self, node: sp.Basic) -> bool:
+        if node not in self._varying:
+            self._varying[node] = node in self.per_feature or any(map(self._varies, node.args))
+        return self._varying[node]
+
     def _separate(self, node: sp.Expr) -> dict[sp.Expr, sp.Expr]:
-        if self.per_feature.isdisjoint(node.free_symbols):
+        if not self._varies(node):
             return {sp.S.One: node}
         if not (node.is_Add or node.is_Mul):
             return {node: sp.S.One}
