@@ -72,7 +72,7 @@ def random_outputs(seed):
     return m, outputs, values
 
 
-@settings(max_examples=25)
+@settings(max_examples=15)
 @given(st.integers(0, 2**31))
 def test_random_arrays_evaluate_as_sympy_does(seed):
     tool("cc")

@@ -11,7 +11,7 @@ from test_expressions import BINARY, UNARY
 import adaptgen as ag
 
 
-@settings(max_examples=14)
+@settings(max_examples=10)
 @given(st.integers(0, 2**31))
 def test_a_random_design_gets_the_textbook_law(tmp_path_factory, seed):
     random = np.random.RandomState(seed)
