@@ -228,7 +228,8 @@ class _NumpyPrinter(Printer):
             case nodes.Apply(operation="where", args=(_, *branches)) if any(not b.reads for b in branches):
                 return f"REAL({super().expression(node)[0]})", Precedence.ATOM
             case nodes.Apply(operation="select", args=(_, yes, no)) if not (yes.reads or no.reads):
-                return f"REAL({super().expression(node)[0]})", Precedence.ATOM
+                chosen = super().expression(node)[0]
+                return f"{chosen}.astype(REAL)" if node.shape else f"REAL({chosen})", Precedence.ATOM
         return super().expression(node)
 
     def read(self, view: View) -> Printed:
