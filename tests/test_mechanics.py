@@ -340,3 +340,23 @@ def test_many_angles_in_the_potential_alone_leave_the_coriolis_terms_known_to_be
     m.adapt(learned, ag.Lyapunov(error.dot(plant.mass * error) / 2, error=error))
     assert plant.coriolis == sp.zeros(6)
     assert not ag.verify(m, emitted=False).refuted
+
+
+@pytest.mark.parametrize(("reach", "verdict"), [(3, "undecided"), (1.5, "proved")])
+def test_a_gimbal_lock_within_the_range_is_named(reach, verdict):
+    m = ag.Model("gimbal", dt=0.001)
+    q, v = m.state("q", 2, range=(-reach, reach)), m.state("v", 2)
+    m.lagrangian((v[0] ** 2 + sp.cos(q[0]) ** 2 * v[1] ** 2) / 2, q, v)
+    m.output("angle", q[0])
+    claim = ag.verify(m, emitted=False)["mass_matrix"]
+    assert (claim.verdict, "pi/2" in claim.detail) == (verdict, reach == 3)
+
+
+def test_the_composite_law_keeps_its_conclusion_with_a_coupled_mass_matrix():
+    m = ag.Model("composite", dt=0.001)
+    q, v, tau = m.state("q", 2), m.state("v", 2), m.control("tau", 2)
+    inertia, coupling = m.unknown("J", true=3, range=(2, 4)), m.unknown("c", true=0.5, range=(0, 1))
+    plant = m.lagrangian(inertia * v.dot(v) / 2 + coupling * sp.cos(q[1]) * v[0] * v[1], q, v, forces=tau)
+    ag.recipes.slotine_li(m, plant, tau, sp.Matrix([sp.sin(m.t), sp.sin(2 * m.t)]), 5, 10, filter=10)
+    found = verdicts(m)
+    assert (found["consistent_loss"], found["conclusion"]) == ("assumed", "proved")

@@ -265,3 +265,13 @@ def test_a_mistake_is_named(message):
 def test_bad_jitter_is_named(jitter):
     with pytest.raises(ag.ModelError, match="jitter"):
         hybrid().scenario("late", jitter=jitter)
+
+
+def test_a_prediction_takes_the_range_of_its_state():
+    m = ag.Model("logistic", dt=0.05)
+    x = m.state("x", initial=0.3, range=(0.1, 2))
+    a, b = (m.unknown(name, true=1, range=(0.5, 1.5)) for name in "ab")
+    m.ode(x, a * x - b * x**2)
+    ag.recipes.adaptive_predictor(m, x, jump=0.9)
+    result = ag.verify(m, emitted=False)
+    assert result["decrease"].verdict == "proved" and "x_hat" in result["ranges"].detail

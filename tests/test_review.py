@@ -245,3 +245,12 @@ def test_a_set_is_invariant_at_the_degree_of_its_law():
     assert (first.verdict, second.verdict) == ("proved", "proved")
     assert "degree is one" in first.detail
     assert "degree is two" in second.detail
+
+
+@pytest.mark.parametrize(("declared", "verdict"), [({}, "refuted"), ({"positive": True}, "sampled")])
+def test_zero_dynamics_are_tried_over_the_range_of_an_unknown(declared, verdict):
+    m = ag.Model("hidden", dt=0.001)
+    x, z, u = m.state("x"), m.state("z"), m.control("u")
+    m.ode([x, z], [m.unknown("a", true=1) * x + u, x - m.unknown("k", true=0.5, range=(-1, 1), **declared) * z])
+    ag.recipes.feedback_linearisation(m, x, u, sp.sin(m.t))
+    assert verdicts(m)["zero_dynamics"] == verdict

@@ -202,3 +202,25 @@ def test_a_large_plant_has_the_margins_that_it_has_in_formulas(monkeypatch):
     model = built(arm)
     assert model.plants[0].mechanism.is_large
     assert claim(model).figures == pytest.approx(small.figures, rel=0.01)
+
+
+def integral_control(dt, pole, feedback, **scenario):
+    m = ag.Model("integral", dt=dt)
+    x, u, load = m.state("x", initial=1), m.control("u"), m.unknown("load", true=0.7)
+    m.ode(x, -pole * x + u - load)
+    m.feedback(u, (estimate := m.estimate("load_hat", of=load)) - feedback * x)
+    m.adapt(estimate, ag.Lyapunov(x**2 / 2, error=x))
+    m.scenario("short", **scenario)
+    return m
+
+
+def test_a_short_scenario_hides_no_slow_instability():
+    """s² + s + exp(−sT) has the delay margin 1.151 s, and an integrator's feedback must stay below 2/dt."""
+    assert claim(integral_control(0.01, 1, 0)).figures["delay_margin"] == pytest.approx(115.1, rel=0.02)
+    assert claim(integral_control(0.01, 1, 0, delay=120)).verdict == "refuted"
+    assert claim(integral_control(0.1, 0, 19.9)).verdict == "sampled"
+    assert "lower the feedback gains" in claim(integral_control(0.1, 0, 20.05)).detail
+
+
+def test_a_pole_that_overflows_within_a_sample_is_refuted():
+    assert claim(integral_control(0.01, -1e5, 1e5 + 2)).verdict == "refuted"

@@ -24,14 +24,15 @@ class ContractionCheck(LyapunovCheck):
     """A matrix inequality is proved as a quadratic form in a virtual displacement, over the states' own ranges."""
 
     def __init__(self, loop: Loop, argument: LyapunovArgument) -> None:
-        super().__init__(loop, argument)
-        assert argument.metric
-        self.metric, self.entries = argument.metric, list(dict.fromkeys(argument.metric.matrix.flat))
         # A prediction has no range of its own. The curve to it starts at the measurement, and keeps to that one's.
         ranges, replaced = loop.subject.ranges, loop.coordinates.replaced
         homes = {state: value.xreplace(loop.at_rest) for state, value in replaced.items() if state in loop.internals}
         shared = {state: ranges[home] for state, home in homes.items() if home in ranges}
-        self.virtual = Loop(replace(loop.subject, ranges={**ranges, **shared}), loop.law, {})
+        loop.subject = replace(loop.subject, ranges={**shared, **ranges})
+        super().__init__(loop, argument)
+        assert argument.metric
+        self.metric, self.entries = argument.metric, list(dict.fromkeys(argument.metric.matrix.flat))
+        self.virtual = Loop(loop.subject, loop.law, {})
         self.virtual.errors = list(symbol_array("displacement", (len(argument.errors),)))
         self.length = self._square(self.virtual.errors)
         self.others = [s for s in symbols_in(*map(loop.coordinates.rewrite, self.entries)) if s not in loop.errors]

@@ -14,7 +14,9 @@ from adaptgen.algebra.mechanics import Mechanism
 from adaptgen.algebra.normal_form import normal_form
 from adaptgen.algebra.signs import Positivity
 from adaptgen.claims import Subject
+from adaptgen.verification.definiteness import listed
 from adaptgen.verification.large_plant import run_helpers, signals_of
+from adaptgen.verification.loop import Values
 from adaptgen.verification.sampling import named, sign_at
 from adaptgen.verification.verdicts import Claim, Verdict
 
@@ -47,12 +49,15 @@ def mass_claim(subject: Subject, mechanism: Mechanism) -> Claim:
         return Claim(name, Verdict.UNDECIDED, f"it was not shown that {statement}; give the coordinates a range=")
     values, vectors = np.linalg.eigh(np.where(defined[:, None, None], masses, 0))
     worst = int(np.where(defined, values[:, 0], np.inf).argmin())
-    if values[worst, 0] > 0:
-        return Claim(
-            name,
-            Verdict.SAMPLED,
-            f"{statement} at the true values, at {_POINTS} positions; ranges on the unknowns would let it be proved",
+    if singular := _singular_near(subject, mechanism, {s: column[worst] for s, column in energy.columns.items()}):
+        detail = (
+            f"the mass matrix is singular at {listed(singular)}; give the coordinates a range= that leaves that out"
         )
+        return Claim(name, Verdict.UNDECIDED, detail)
+    if values[worst, 0] > 0:
+        unranged = (s for s in symbols_in(mechanism.lagrangian) if s in subject.unknowns and s not in subject.ranges)
+        hint = "; ranges on the unknowns may let it be proved" * (next(unranged, None) is not None)
+        return Claim(name, Verdict.SAMPLED, f"{statement} at the true values, at {_POINTS} positions{hint}")
     point = {s: sp.Rational(f"{column[worst]:.6g}") for s, column in energy.columns.items()} | energy.constants
     motion = {s: sp.Rational(f"{value:.6g}") for s, value in zip(mechanism.v, vectors[worst, :, 0], strict=True)}
     if not mechanism.is_large and sign_at(mechanism.v @ mechanism.mass @ mechanism.v, point | motion) == -1:
@@ -62,6 +67,17 @@ def mass_claim(subject: Subject, mechanism: Mechanism) -> Claim:
     return Claim(
         name, Verdict.UNDECIDED, f"at the true values the mass matrix has the eigenvalue {values[worst, 0]:.3g}"
     )
+
+
+def _singular_near(subject: Subject, mechanism: Mechanism, worst: dict[sp.Symbol, float]) -> Values:
+    """Sampling misses a singular pose, such as a gimbal's lock. Those lie at zero lengths and at right angles."""
+    if mechanism.is_large:
+        return {}
+    pose = {q: round(2 * worst[q] / np.pi) * sp.pi / 2 for q in mechanism.q if q in symbols_in(*mechanism.mass.flat)}
+    if not all(subject.ranges[q][0] <= at <= subject.ranges[q][1] for q, at in pose.items() if q in subject.ranges):
+        return {}
+    mass = sp.Matrix(mechanism.mass).xreplace(pose | subject.nominal)
+    return pose if all(entry.is_Rational for entry in mass) and mass.det() == 0 else {}
 
 
 def mechanics_claims(subject: Subject) -> Iterator[Claim]:

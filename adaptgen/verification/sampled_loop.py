@@ -28,12 +28,15 @@ from adaptgen.verification.verdicts import Claim, Verdict
 _NAME = "sampled_loop"
 _GROWTH = 1e3  # beside the continuous-time law's
 _LAPS = 2  # the scenario is run through 2**_LAPS times, so that slow growth shows
+# Those disturbances are then followed for at least this many samples, and for the second if the loop never changes.
+_HORIZON, _STEADY_HORIZON = 4000, 10**6
 _POINTS, _ROWS, _WORK = 384, 2700, 3.4e7  # the most points, points·states, and points·states³
 _MOST_STATES, _ROUGH = 600, 32  # with fewer points than the second, the margins come with a warning
 _NEAR, _FINER = 3, 8  # a gain margin below the first is found at the second times as many points
 _DRIFT = 0.1  # a gain margin that a delay leaves above this can be regained by learning a stiffer feedback
 _FEATURES = 0.7  # a gain margin above this is within the scatter of K(x, x) over random features
 _SECTIONS = 4  # all-pass filters that stand in for a delay. Up to this many samples they are exact.
+_HUGE = 1e100
 _WIDEST = 1e6  # of gain margins that are looked for
 
 
@@ -74,6 +77,13 @@ class SampledLoop:
         plant, internal, _ = np.cumsum(linear.sizes)
         self.x, self.z, self.theta = slice(0, plant), slice(plant, internal), slice(internal, self.size)
         self.closed = linear.rates[..., : self.size] + linear.rates[..., self.size :] @ linear.controls
+        by_plant = self.closed.reshape(plants, self.points, -1)
+        horizon = _STEADY_HORIZON if np.allclose(by_plant, by_plant[:, :1], 1e-9, 0) else _HORIZON
+        self.doublings = max(0, math.ceil(math.log2(horizon / self.length)) - _LAPS)
+        if not (self.continuous < _GROWTH**2).all():
+            # What grows in continuous time too would hide the rest.
+            self.doublings = 0
+            del self.continuous
 
     def is_stable(self, gain: float = 1, delay: int = 0) -> bool:
         return not self.failures(gain, delay).any()
@@ -103,6 +113,12 @@ class SampledLoop:
         carried = [_accumulated(np.stack([spans, fresh], axis=1))]
         for _ in range(_LAPS):
             carried.append(_then(carried[-1][-1:], carried[-1][-1:]))
+        # With no fresh ones, which would pile up in a direction that barely learns.
+        last = carried[-1]
+        onward = last * np.array([1, 0]).reshape(2, 1, 1, 1)
+        for _ in range(self.doublings):
+            carried.append(_then(last, onward))
+            onward[:, 0] = onward[:, 0] @ onward[:, 0]
         spreads = np.concatenate([each[:, 1].diagonal(0, 2, 3)[..., : self.size] for each in carried])
         return np.sqrt(np.abs(spreads).max(axis=(0, 2)))
 
@@ -212,17 +228,20 @@ def _verdict(sampled: SampledLoop, points: OperatingPoints, functions: list[Lear
 
 def _failure(sampled: SampledLoop, points: OperatingPoints, plant: int, where: str, limit: float, doubt: str) -> Claim:
     delay, own = points.operation.delay, slice(plant * sampled.points, (plant + 1) * sampled.points)
-    radii = np.abs(np.linalg.eigvals(sampled.step(1, delay)[own])).max(axis=1)
+    with np.errstate(all="ignore"):  # a pole far beyond the sample rate overflows within one sample
+        steps = np.nan_to_num(sampled.step(1, delay)[own], nan=_HUGE).clip(-_HUGE, _HUGE)
+    radii = np.abs(np.linalg.eigvals(steps)).max(axis=1)
     # Beyond what the continuous-time loop does when it is frozen at the same point.
     excess = np.log(radii) - sampled.dt * np.maximum(np.linalg.eigvals(sampled.closed[own]).real.max(axis=1), 0)
     worst = int(excess.argmax())
     remedy = f"multiply the adaptation gains by less than {limit:.3g}" if limit else "lower the feedback gains"
     detail = (
         f"the loop is stable in continuous time, but not {where}: at t = {points.times[worst]:.4g} s a "
-        f"disturbance grows {radii[worst]:.6g} times in each sample; {remedy}, or sample faster"
+        f"disturbance grows {'over ' * bool(radii[worst] >= _HUGE)}{min(radii[worst], _HUGE):.6g} times in each "
+        f"sample; {remedy}, or sample faster"
     )
     # An unexcited direction has a radius of 1, which rounding may put on either side.
-    if excess[worst] * sampled.length * 2**_LAPS < 1:
+    if excess[worst] * sampled.length * 2 ** (_LAPS + sampled.doublings) < 1:
         doubt = "no one point accounts for the growth"
     if doubt:
         return Claim(_NAME, Verdict.UNDECIDED, f"it seems that {detail}. But {doubt}, so check by simulation")

@@ -170,6 +170,7 @@ def _consistent(loop: Loop, group: Storage, ideal: Values, convex: bool) -> Clai
     statement = "the ideal values minimise the loss at every instant, so it can only lower V"
     if group.processed:
         signals = {*loop.subject.inputs, *loop.subject.open_rates, *loop.subject.unknown_functions, *loop.internals}
+        signals |= {rate for each in loop.mechanisms for rate in each.accelerations}
         for residual in filter(lambda each: signals.isdisjoint(symbols_in(each)), group.processed):
             if not (left := loop.form(residual.xreplace(ideal), ideal, drop_rounding=True)).is_zero:
                 detail = f"at the ideal values the equation is off by {text(left.expression())}, so it works against V"

@@ -1,6 +1,8 @@
 """What is left moving when every error is zero: the reference model, and states that Q does not measure."""
 
 from collections.abc import Iterator
+from itertools import chain, islice, product
+from typing import Any
 
 import numpy as np
 import sympy as sp
@@ -8,7 +10,7 @@ from sympy.utilities.iterables import strongly_connected_components
 
 from adaptgen.algebra.budget import TooLargeError
 from adaptgen.algebra.calculus import partial_derivative
-from adaptgen.algebra.exact import cells_of, map_cells, symbols_in
+from adaptgen.algebra.exact import Cells, cells_of, map_cells, symbols_in
 from adaptgen.algebra.matrices import exact_matrix
 from adaptgen.algebra.normal_form import normal_form
 from adaptgen.algebra.signs import sign_of
@@ -17,6 +19,7 @@ from adaptgen.verification.definiteness import listed
 from adaptgen.verification.loop import Loop, Values
 from adaptgen.verification.verdicts import Claim, Verdict
 
+_MOST_CORNERS = 64
 _WORST_FIRST = (Verdict.REFUTED, Verdict.ASSUMED, Verdict.SAMPLED, Verdict.PROVED)
 
 
@@ -85,14 +88,38 @@ def _judge(loop: Loop, name: str, rates: dict[sp.Symbol, sp.Expr], ideal: Values
             detail = f"{who} is unstable{where} (its rate grows with it, by {text(matrix.item())})"
             return Claim(name, Verdict.REFUTED, detail, {who: 1.0})
         return assumed
-    # Each root comes as a ball that is certain to hold it, and a comparison is true only if it is certain.
-    poles = [pole for pole, _ in exact_matrix(matrix).charpoly().complex_roots()]
+    for values in [fixed, *_corners(loop, fixed)] if driven else ():
+        tried = map_cells(lambda slope: slope.xreplace(values), slopes)  # noqa: B023
+        if all(entry.is_finite and entry.is_real for entry in tried.flat) and any(p.real > 0 for p in _poles(tried)):
+            growths, vectors = np.linalg.eig(tried.astype(float))
+            point = dict(zip(map(str, rates), vectors[:, np.argmax(growths.real)].real.tolist(), strict=True))
+            how = f" at {listed(values)}" * bool(values) + f" (it grows at the rate {growths.real.max():.4g}/s)"
+            return Claim(name, Verdict.REFUTED, f"{who} is unstable{how}", point)
+    poles = _poles(matrix)
     slowest = max(float(pole.real) for pole in poles)
     if all(pole.real < 0 for pole in poles):
         verdict = Verdict.PROVED if subject.unknowns.keys().isdisjoint(fixed) else Verdict.SAMPLED
         return assumed if learning else Claim(name, verdict, f"{who} is stable{where} (slowest decay {-slowest:.4g}/s)")
-    if not driven or not any(pole.real > 0 for pole in poles):
-        return Claim(name, Verdict.ASSUMED, f"{who} stays bounded (it does not decay by itself{where})")
-    values, vectors = np.linalg.eig(matrix.astype(float))
-    point = dict(zip(map(str, rates), vectors[:, np.argmax(values.real)].real.tolist(), strict=True))
-    return Claim(name, Verdict.REFUTED, f"{who} is unstable{where} (it grows at the rate {slowest:.4g}/s)", point)
+    return Claim(name, Verdict.ASSUMED, f"{who} stays bounded (it does not decay by itself{where})")
+
+
+def _poles(matrix: Cells) -> list[Any]:
+    """Each comes as a ball that is certain to hold it, and a comparison is true only if it is certain."""
+    return [pole for pole, _ in exact_matrix(matrix).charpoly().complex_roots()]
+
+
+def _corners(loop: Loop, nominal: Values) -> Iterator[Values]:
+    """The same values with each unknown in turn at the ends of its range, and then with all of them at once."""
+    ranged = (symbol for symbol in nominal if symbol in loop.subject.unknowns and symbol in loop.subject.ranges)
+    ends = {
+        symbol: [
+            end
+            for end in loop.subject.ranges[symbol]
+            if end.is_finite and not (symbol.is_positive and end <= 0) and not (symbol.is_negative and end >= 0)
+        ]
+        for symbol in ranged
+    }
+    ends = {symbol: both for symbol, both in ends.items() if both}
+    alone = ({symbol: end} for symbol, both in ends.items() for end in both)
+    together = (dict(zip(ends, corner, strict=True)) for corner in product(*ends.values()))
+    return ({**nominal, **corner} for corner in islice(chain(alone, together), _MOST_CORNERS if ends else 0))
