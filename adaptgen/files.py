@@ -118,6 +118,8 @@ def together() -> Iterator[None]:
 def _defer(change: _Change) -> None:
     changes = _pending.get()
     assert changes is not None
+    if any(earlier.path == change.path for earlier in changes):
+        raise AdaptgenError(f"{change.path} is given for two outputs", "give each its own file")
     changes.append(change)
 
 

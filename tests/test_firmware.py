@@ -264,3 +264,8 @@ def test_cppcheck_finds_nothing(name, tmp_path):
         [tool("cppcheck"), *options, "--template=gcc", *units], cwd=tmp_path, capture_output=True, text=True
     )
     assert result.stdout + result.stderr == ""
+
+
+def test_a_name_that_arduino_defines_is_refused(tmp_path):
+    with pytest.raises(ag.AdaptgenError, match="B1 is a macro"):
+        ag.generate(edited("mrac", tmp_path, ('"kx"', '"B1"')), "c", tmp_path / "library", package="arduino")

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 import sympy as sp
 from learners import LEARNERS, learner
-from support import numpy_controller, run_firmware
+from support import numpy_controller, run_firmware, tool
 
 import adaptgen as ag
 
@@ -287,3 +287,33 @@ def test_a_first_control_at_a_limit_is_within_it_in_float32(limits, tmp_path):
     controller = numpy_controller(m, tmp_path, "float32")
     assert limits[0] <= float(controller.held.u) <= limits[1]
     assert controller.step(x=math.nan).u == controller.learning.u_demand  # so there is no deficit to stop learning
+
+
+@pytest.mark.parametrize("hold", [100, None])
+def test_an_output_follows_a_control_that_is_moved_between_samples(hold, tmp_path):
+    m = ag.Model("fan", dt=0.001, hold=hold)
+    x, u = m.input("x"), m.control("u", limits=(0, m.tunable("top", 1, range=(0.1, 1))))
+    m.feedback(u, 0.9 - x)
+    m.output("pwm", 1000 * u + x)
+    tool("cc")
+    for controller in (numpy_controller(m, tmp_path), ag.controller(m)):
+        assert controller.step(x=0.25).pwm == pytest.approx(650.25)
+        controller.take_over(x=0, u=0.5)
+        assert controller.step(x=np.nan).pwm == 500.25
+        controller.set_top(0.125)
+        assert controller.step(x=np.nan).pwm == 125.25
+
+
+def test_a_setting_or_a_snapshot_that_the_board_would_refuse_is_named(tmp_path, caplog):
+    m = ag.Model("refused", dt=0.01)
+    x, u, a = m.state("x", initial=1), m.control("u"), m.unknown("a", true=1)
+    k, a_hat = m.tunable("k", 2, range=(1, 5)), m.estimate("a_hat", of=a, valid=(0, 0.01))
+    m.ode(x, a * x + u)
+    m.feedback(u, -a_hat * x - k * x)
+    m.adapt(a_hat, ag.Lyapunov(x**2 / 2, error=x))
+    m.scenario("stiff", seconds=1, values={k: 7})
+    ag.simulate(m, snapshot=tmp_path / "learned")
+    assert "k = 7 is outside its range" in caplog.text and "cannot be restored" in caplog.text
+    with pytest.raises(ag.AdaptgenError, match="two outputs"):
+        ag.simulate(m, out=tmp_path / "same.csv", snapshot=tmp_path / "same.csv")
+    assert [path.name for path in tmp_path.iterdir()] == ["learned"]

@@ -554,3 +554,13 @@ def test_the_manual(tmp_path, monkeypatch, run_main):
         assert run_main(*shlex.split(line))[0] == 0
     for block in re.findall(r"```python\n(.*?)```", page, re.DOTALL):
         exec(block, {})
+
+
+def test_what_no_run_checked_and_what_no_board_could_be_set_to_are_said(caplog):
+    m = ag.Model("late", dt=0.01)
+    x = m.state("x", initial=1)
+    m.ode(x, -m.tunable("k", 2, range=(1, 5)) * x)
+    m.output("y", x)
+    m.scenario("long", seconds=10, expect=ag.Always(x < 0.1, after=5))
+    assert "Never checked" in str(ag.sweep(m, {"k": [2, 9]}, seconds=1))
+    assert "k = 9 is outside its range" in caplog.text

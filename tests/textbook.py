@@ -234,6 +234,7 @@ class Textbook:
             self._set(self.values, each.symbols, evaluate(each.start, now))
         for each in self.model.controls:
             self._set(self.values, each.symbols, clip(evaluate(each.symbols, now), *self._limits(each)))
+        self._follow_controls()
         self.rejected_in_a_row = 0
         return OK
 
@@ -282,13 +283,15 @@ class Textbook:
 
     def _reject(self, cause):
         self.rejected, self.rejected_in_a_row = self.rejected + 1, self.rejected_in_a_row + 1
+        before = {symbol: self.values[symbol] for each in self.model.controls for symbol in each.symbols}
         for each in self.model.controls:
             held = evaluate(each.symbols, self.values)
             if self.model.hold is not None and self.rejected_in_a_row > self.model.hold:
                 reach = evaluate(each.rate * self.model.dt, self.values)
                 held = clip(evaluate(0 if each.safe is None else each.safe, self.values), held - reach, held + reach)
             self._set(self.values, each.symbols, clip(held, *self._limits(each)))
-        if self.model.hold is not None and (self.rejected_in_a_row > self.model.hold or not self.tick):
+        has_moved = any(self.values[symbol] != value for symbol, value in before.items())
+        if has_moved or not self.tick or (self.model.hold is not None and self.rejected_in_a_row > self.model.hold):
             self._follow_controls()
         return cause
 

@@ -1,6 +1,7 @@
 """Which samples the step rejects, and what the controls do then."""
 
 from contextlib import nullcontext
+from functools import partial, reduce
 
 import numpy as np
 import sympy as sp
@@ -11,7 +12,7 @@ from adaptgen.design.workspace import Workspace
 from adaptgen.limits import HOLD
 from adaptgen.model.declarations import Declaration, Role
 from adaptgen.model.model import Model
-from adaptgen.program.nodes import ONE, ZERO, Apply, Expr, Kind, Life, Number, Scope, View, select
+from adaptgen.program.nodes import ONE, ZERO, Apply, Expr, Kind, Life, Number, Scope, View, all_of, select
 
 
 class Faults:
@@ -30,7 +31,7 @@ class Faults:
         """An output such as a duty cycle must follow its control to safety, so each sample keeps the rest of it."""
         controls = set(self.model.symbols(Role.CONTROL))
         at_hand = {*controls, *self.model.symbols(Role.TUNABLE)}
-        for each, cells in outputs.items() if self.model.hold is not None else ():
+        for each, cells in outputs.items():
             cells = self.work.lowering.phased(cells)
             if not controls.isdisjoint(used := symbols_in(*cells.flat)):
                 others, kept = cells_of([symbol for symbol in used if symbol not in at_hand]), None
@@ -42,26 +43,31 @@ class Faults:
 
     def write_rejection(self) -> None:
         builder, hold, controls = self.builder, self.model.hold, self.model.declared(Role.CONTROL)
+        held = self.actuators.results
         with builder.function("rejection"):
             builder.assign(self.rejected, ONE, accumulate=True)
             with builder.when(self.in_a_row <= HOLD):
                 builder.assign(self.in_a_row, ONE, accumulate=True)
+            limited = [each for each in controls if each.limits and self._followers]
+            before = {each: builder.let(f"{self.work.identifiers[each.name]}_before", held[each]) for each in limited}
             if controls and hold is not None:
                 builder.comment(f"After {hold} in a row, the controls go to their safe values.")
                 with builder.when(self.in_a_row > Number(hold)):
                     for each in controls:
-                        builder.assign(self.actuators.results[each], self.actuators.towards(each, self._safe(each)))
+                        builder.assign(held[each], self.actuators.towards(each, self._safe(each)))
             for each in controls:
                 self.actuators.hold_within_limits(each)
-            if self._followers and hold is not None:
+            if self._followers:
                 builder.comment("Outputs that are computed from a control follow it, also before any good sample.")
-                is_first = Apply("eq", self.tick, ZERO)
-                with builder.when(Apply("or", self.in_a_row > Number(hold), is_first)):
-                    self._follow(controls)
+                causes = [self.in_a_row > Number(hold)] if hold is not None else []
+                causes += [Apply("eq", self.tick, ZERO)]
+                causes += [~all_of(Apply("eq", held[each], value)) for each, value in before.items()]
+                with builder.when(reduce(partial(Apply, "or"), causes)):
+                    self.follow_controls()
 
-    def _follow(self, controls: list[Declaration]) -> None:
+    def follow_controls(self) -> None:
         lowering, held = self.work.lowering, self.actuators.results
-        for each in controls:
+        for each in self.model.declared(Role.CONTROL):
             lowering.bind(each.symbols, held[each])
         for each, cells, others, kept in self._followers:
             with lowering.at(others, kept) if kept else nullcontext():

@@ -95,6 +95,7 @@ def _write_take_over(
             actuators.hold_within_limits(each)
             if each in actuators.each:
                 builder.assign(actuators.each[each].demand, actuators.results[each])
+        faults.follow_controls()
         builder.assign(faults.in_a_row, ZERO)
         builder.emit(Return(Status.OK))
 

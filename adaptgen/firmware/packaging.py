@@ -1,5 +1,7 @@
 """The generated C as a library for CMake or for Arduino and PlatformIO, with an example and a self-test."""
 
+import re
+
 import numpy as np
 
 from adaptgen import __version__
@@ -8,6 +10,7 @@ from adaptgen.backends.c_functions import literals, spell
 from adaptgen.backends.cores import OPTIMISATION, Core
 from adaptgen.backends.printer import Precision, comment_text, render
 from adaptgen.design.design import Design
+from adaptgen.errors import AdaptgenError
 from adaptgen.firmware.vectors import probe_of, vectors_for, watched_members
 from adaptgen.model.declarations import Role
 from adaptgen.program.nodes import Scope
@@ -15,6 +18,9 @@ from adaptgen.running.results import Array
 
 PACKAGES = ("cmake", "arduino")
 
+_ARDUINO_MACRO = re.compile(
+    r"B[01]{1,8}|(HALF_|TWO_)?PI|EULER|HIGH|LOW|INPUT|OUTPUT|DEC|HEX|OCT|BIN|CHANGE|RISING|FALLING|DEFAULT|SERIAL|DISPLAY"
+)
 _SAMPLES, _STRIDE, _NUMBERS = 48, 8, 2048  # the last cuts the first short, to spare flash
 
 
@@ -24,6 +30,10 @@ def packaged(
     """All the files, by their paths within the package."""
     program, name = design.step.program, design.step.program.name
     controls = [design.step.results[each].variable for each in design.model.declared(Role.CONTROL)]
+    for taken in (each.name for each in program.fields if package == "arduino" and _ARDUINO_MACRO.fullmatch(each.name)):
+        raise AdaptgenError(
+            f"{taken} is a macro in Arduino.h, so no sketch could use the header", "rename it in the model"
+        )
     shared = {
         "name": name,
         "NAME": name.upper(),

@@ -1,5 +1,6 @@
 """Reading the arguments of `m.scenario`."""
 
+import logging
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
@@ -45,6 +46,18 @@ def read_expectations(model: "Model", given: Any) -> tuple[Expectation, ...]:
     return expectations
 
 
+def warn_beyond_range(model: "Model", symbol: sp.Symbol, *values: float) -> None:
+    """A run may explore there, but a board cannot be set to it."""
+    owner = model.owner.get(symbol)
+    if owner and owner.role is Role.TUNABLE and symbol in owner.ranges:
+        lower, upper = map(float, owner.ranges[symbol])
+        if beyond := [value for value in values if not lower <= value <= upper]:
+            logging.getLogger("adaptgen").warning(
+                f"{symbol} = {beyond[0]:g} is outside its range of {lower:g} to {upper:g}, "
+                "so no proof covers it and the generated setter refuses it"
+            )
+
+
 def check_scenario(model: "Model", scenario: Scenario) -> None:
     if scenario.jitter and not (model.uneven and 0 < scenario.jitter < 0.5):
         remedy = "give the share of dt by which a sample may be early or late, below 0.5"
@@ -56,7 +69,8 @@ def check_scenario(model: "Model", scenario: Scenario) -> None:
         if owner.role is Role.TUNABLE and symbols_in(value) == [TIME]:
             value = value.xreplace({TIME: sp.S.Zero})
         if owner.role not in (Role.INPUT, Role.UNKNOWN, Role.UNKNOWN_FUNCTION):
-            read_number(value, f"the value of {symbol}", positive=bool(symbol.is_positive))
+            number = read_number(value, f"the value of {symbol}", positive=bool(symbol.is_positive))
+            warn_beyond_range(model, symbol, float(number))
     for what, table, size in (
         ("noise", scenario.noise, "standard deviation"),
         ("quantisation", scenario.quantize, "step"),

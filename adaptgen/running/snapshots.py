@@ -52,6 +52,9 @@ class Snapshots:
             content = learned.save()
             with replacing(self.path) as file:
                 file.write(content)
+            if learned.restore(content):
+                warning = f"{self.path} cannot be restored, because an estimate ended outside its valid range or set"
+                logging.getLogger("adaptgen").warning(warning)
 
 
 def _read(path: Path) -> bytes:

@@ -18,6 +18,7 @@ from adaptgen.design.closed_loop import divergence_bound
 from adaptgen.errors import AdaptgenError, ModelError
 from adaptgen.model.declarations import Scenario
 from adaptgen.model.model import Model
+from adaptgen.model.scenarios import warn_beyond_range
 from adaptgen.sweeping.engine import Batch, Executable, Outcome, Timing
 from adaptgen.sweeping.measures import Measures
 from adaptgen.sweeping.parameters import SIZES, TABLE_SEEDS, WHOLE, Kind, Parameter
@@ -177,6 +178,7 @@ class Study:
         for column in self.columns:
             symbols = [] if column.parameter.kind is Kind.NOISE else self.base.symbols.get(column.parameter, [])
             for symbol in symbols:
+                warn_beyond_range(model, symbol, values[symbol].min(), values[symbol].max())
                 if (symbol.is_positive or symbol.is_negative) and (
                     wrong := values[symbol] <= 0 if symbol.is_positive else values[symbol] >= 0
                 ).any():

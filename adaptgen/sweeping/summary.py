@@ -26,11 +26,12 @@ def sweep_text(result: "Sweep") -> str:
     lines = [f"{headline(result)}. They ran {target}."]
     lines += [f"Resumed with {result.resumed:,} runs done."] * bool(result.resumed)
     lines += ["", *_by_grid_point(result), ""]
-    for expectation, share in result.unmet.items():
-        verdict = (
-            f"NOT MET in {_share(round(share * result.runs), result.runs)} of the runs" if share else "Never missed"
-        )
-        lines.append(f"{verdict}: {expectation}")
+    for i, (expectation, share) in enumerate(result.unmet.items()):
+        unchecked = int(np.isnan(result.measured(f"met.{i}")).sum())
+        verdict = "Never checked" if unchecked == result.runs else "Never missed"
+        verdict = f"NOT MET in {_share(round(share * result.runs), result.runs)} of the runs" if share else verdict
+        early = f"; {_share(unchecked, result.runs)} of the runs ended before it began" * bool(unchecked)
+        lines.append(f"{verdict}: {expectation}{early}")
     for name, remark in _REMARKS.items():
         if count := np.count_nonzero(result.measured(name)):
             lines.append(f"In {_share(int(count), result.runs)} of the runs, {remark} (column {name}).")
