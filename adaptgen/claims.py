@@ -208,6 +208,8 @@ class Subject:
     mechanisms: Sequence[Mechanism] = ()
     limited: Mapping[str, bool] = field(default_factory=dict)
     """The controls that can differ from their demand, and whether each is hedged."""
+    headroom: Sequence[sp.Expr] = ()
+    """How far each control is within each of its limits."""
     barriers: Sequence[Sequence[sp.Expr]] = ()
     """For each safety condition, what must not be negative at the start."""
     start: dict[sp.Symbol, sp.Expr] = field(default_factory=dict)

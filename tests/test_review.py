@@ -254,3 +254,14 @@ def test_zero_dynamics_are_tried_over_the_range_of_an_unknown(declared, verdict)
     m.ode([x, z], [m.unknown("a", true=1) * x + u, x - m.unknown("k", true=0.5, range=(-1, 1), **declared) * z])
     ag.recipes.feedback_linearisation(m, x, u, sp.sin(m.t))
     assert verdicts(m)["zero_dynamics"] == verdict
+
+
+def test_a_function_outside_its_range_and_a_decrease_that_needs_an_input():
+    m = ag.Model("idle", dt=0.01)
+    x, u, w = m.state("x"), m.control("u"), m.input("w")
+    load, h = m.unknown("load"), m.unknown_function("h", x, true=3 + x, range=(-1, 1))
+    m.ode([x, m.state("z")], [u + load, h])
+    m.feedback(u, -(w**2) * x - (estimate := m.estimate("load_hat", of=load)))
+    m.adapt(estimate, ag.Lyapunov(x**2, error=x))
+    found = verdicts(m)
+    assert (found["declared_signs"], found["decrease"]) == ("refuted", "undecided")

@@ -224,3 +224,20 @@ def test_a_short_scenario_hides_no_slow_instability():
 
 def test_a_pole_that_overflows_within_a_sample_is_refuted():
     assert claim(integral_control(0.01, -1e5, 1e5 + 2)).verdict == "refuted"
+
+
+@pytest.mark.parametrize(("guard", "verdict"), [(None, "refuted"), ("limits", "undecided"), ("safety", "undecided")])
+def test_a_point_that_the_plant_cannot_reach_refutes_nothing(guard, verdict):
+    m = ag.Model("fence", dt=0.01)
+    x, u = m.state("x"), m.control("u", limits=(-2, 2) if guard == "limits" else None)
+    m.ode(x, u - m.unknown("drag", true=0.1, range=(0.05, 0.2)) * x**3)
+    goal = sp.Piecewise((5, (m.t > 10) & (m.t < 12)), (0.8 * sp.sin(m.t), True))
+    ag.recipes.feedback_linearisation(m, x, u, goal, k=5, gain=5)
+    if guard == "safety":
+        m.safety(x <= 1, rate=5)
+    m.scenario("excursion", seconds=60)
+    assert claim(m).verdict == verdict
+
+
+def test_a_scenario_too_long_to_follow_is_checked_at_its_start():
+    assert claim(built(tracking, 1e5, seconds=3600)).verdict == "refuted"

@@ -57,6 +57,13 @@ def subject_of(model: Model, controller: Controller, step: Step) -> Subject:
         operation=_operation(system),
         deficits=[symbol for each in model.shaped_controls() for symbol in each.deficits.flat],
         mechanisms=system.mechanisms,
+        headroom=[
+            system.resolve(room)
+            for each in model.declared(Role.CONTROL)
+            for u, lower, upper in np.broadcast(each.symbols, *(each.limits or (-sp.oo, sp.oo)))
+            for room in (u - lower, upper - u)
+            if not room.has(sp.oo)
+        ],
         limited={each.name: each in (model.hedged or ()) for each in model.shaped_controls()},
         barriers=[each.levels for each in controller.barriers],
         start=model.values(Role.STATE, Role.INTERNAL) | {TIME: sp.S.Zero},

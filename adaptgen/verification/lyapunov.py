@@ -166,7 +166,8 @@ class LyapunovCheck:
         expression = with_true_functions(loop, proof.expression)
         samples = Samples(loop, [expression])
         point = counterexample(samples, expression, zero_fails=expression == 0)
-        if point is None and proof.strength is Positivity.SEMIDEFINITE and counterexample(samples, expression, True):
+        is_weak = point is None and proof.strength is Positivity.SEMIDEFINITE
+        if is_weak and (_vanishes_with_an_input(loop, expression) or counterexample(samples, expression, True)):
             detail = f"{rate} is never positive{where}, so V stays bounded, but it is zero for some errors that are not"
             return Claim(name, Verdict.UNDECIDED, detail)
         if point is None:
@@ -251,3 +252,9 @@ def sampled(name: str, statement: str, proof: Proof, samples: Samples, expressio
             name, Verdict.SAMPLED, f"{statement}: true at {count} points, but no proof was found{hint(samples.loop)}"
         )
     return Claim(name, Verdict.UNDECIDED, f"it could not be shown that {statement}")
+
+
+def _vanishes_with_an_input(loop: Loop, expression: sp.Expr) -> bool:
+    """Sampling never meets an input of exactly zero, but a rig does."""
+    ends = {s: loop.subject.ranges.get(s, (0, 0)) for s in symbols_in(expression) if s in loop.subject.inputs}
+    return any(low <= 0 <= high and expression.xreplace({s: sp.S.Zero}) == 0 for s, (low, high) in ends.items())

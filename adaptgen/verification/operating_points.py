@@ -6,6 +6,7 @@ from itertools import count
 
 import numpy as np
 import sympy as sp
+from numpy.typing import NDArray
 
 from adaptgen.algebra.exact import symbols_in
 from adaptgen.algebra.floats import Array, evaluate
@@ -41,6 +42,14 @@ class OperatingPoints:
                 self._open.add(symbol)
                 self.columns[symbol] = self._column(symbol)
         return np.broadcast_to(evaluate(expression, self.columns), self.columns[TIME].shape)
+
+    def can_be_held(self) -> NDArray[np.bool_]:
+        """Where the state is safe, and the control that it needs is within its limits."""
+        subject, allowed = self.loop.subject, np.full(self.columns[TIME].shape, True)
+        for margin in (*(levels[0] for levels in subject.barriers), *subject.headroom):
+            with suppress(NoValueError):
+                allowed &= ~(self.values(margin) < 0)
+        return allowed
 
     def _plants(self) -> list[dict[sp.Symbol, float]]:
         subject, random = self.loop.subject, np.random.RandomState(0)

@@ -186,6 +186,8 @@ def _sampled(
     with np.errstate(all="ignore"):
         linear = linearise(loop, checks, points)
     if not (np.isfinite(linear.rates).all() and np.isfinite(linear.controls).all()):
+        if samples > _HORIZON:  # the reference may have been too long to follow
+            return _sampled(loop, checks, replace(operation, seconds=operation.seconds / 8), ideal, most)
         raise NotLinearisedError("at zero error it has no derivative, or its reference could not be followed")
     sampled = SampledLoop(linear, float(loop.subject.dt), operation.seconds, len(points.plants))
     if not (sampled.continuous < 1e12).all():
@@ -220,6 +222,8 @@ def _verdict(sampled: SampledLoop, points: OperatingPoints, functions: list[Lear
     tried = " and ".join([listed(true)] * bool(true) + [f"{corners} corners of the ranges"] * bool(corners))
     detail = f"at zero error with ideal estimates, the linearised loop is stable {where}, "
     detail += f"at {sampled.points} points along {operation.name}"
+    if operation.seconds < (whole := points.loop.subject.operation or operation).seconds:
+        detail += f" (its first {operation.seconds:g} s of {whole.seconds:g})"
     detail += f" for {tried}" * bool(tried)
     detail += f"; {_margins(figures, sampled, delay)}"
     detail += ". So few points can miss a peak" * (sampled.points < min(_ROUGH, sampled.length))
@@ -241,8 +245,11 @@ def _failure(sampled: SampledLoop, points: OperatingPoints, plant: int, where: s
         f"sample; {remedy}, or sample faster"
     )
     # An unexcited direction has a radius of 1, which rounding may put on either side.
-    if excess[worst] * sampled.length * 2 ** (_LAPS + sampled.doublings) < 1:
+    is_unstable = excess * sampled.length * 2 ** (_LAPS + sampled.doublings) >= 1
+    if not is_unstable[worst]:
         doubt = "no one point accounts for the growth"
+    if not doubt and not (is_unstable & points.can_be_held()[own]).any():
+        doubt = "the limits or the safety filter keep the plant from those points"
     if doubt:
         return Claim(_NAME, Verdict.UNDECIDED, f"it seems that {detail}. But {doubt}, so check by simulation")
     named = {*points.loop.subject.plant, *points.loop.subject.inputs, *points.loop.subject.unknowns, TIME}

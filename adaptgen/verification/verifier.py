@@ -9,6 +9,7 @@ import sympy as sp
 
 from adaptgen.algebra.budget import OutOfTimeError, within
 from adaptgen.algebra.exact import symbols_in
+from adaptgen.algebra.symbols import TIME
 from adaptgen.algebra.text import text
 from adaptgen.claims import Storage, Subject
 from adaptgen.program.cleanup import for_precision
@@ -135,11 +136,15 @@ def _descent(loop: Loop, group: Storage) -> Iterator[Claim]:
 def _declared_values(subject: Subject) -> Iterator[Claim]:
     """The law trusts declared signs and ranges, so a true value outside them voids every other claim."""
     name, checked = "declared_signs", False
-    for symbol, true in subject.unknowns.items():
+    start = {**subject.start, **subject.nominal, TIME: sp.S.Zero}
+    # A function is tried only at the start, where the state is sure to be.
+    first = {s: true.xreplace(start) for s, true in subject.unknown_functions.items() if true is not None}
+    first = {s: value for s, value in first.items() if value.is_comparable and s in subject.ranges}
+    for symbol, true in (subject.unknowns | first).items():
         lower, upper = subject.ranges.get(symbol, (-sp.oo, sp.oo))
         if true is None or not (symbol.is_nonzero or symbol in subject.ranges):
             continue
-        checked = True
+        checked |= symbol not in first
         wrong_sign = (symbol.is_positive and true <= 0) or (symbol.is_negative and true >= 0)
         if wrong_sign or not lower <= true <= upper:
             declared = (
@@ -148,6 +153,7 @@ def _declared_values(subject: Subject) -> Iterator[Claim]:
                 else f"in [{text(lower)}, {text(upper)}]"
             )
             detail = f"{symbol} is declared {declared}, but its true value is {text(true)}"
+            detail += " at the start" * (symbol in first)
             yield Claim(name, Verdict.REFUTED, detail, {symbol.name: float(true)})
             return
     if checked:
