@@ -210,3 +210,13 @@ def test_bad_input(arguments, message):
     m, x, u = lag()
     with pytest.raises(ag.ModelError, match=message):
         m.scenario("bad", **arguments(m, x, u))
+
+
+@pytest.mark.parametrize("stiffness", [1e6, 1e7, 1e8])
+def test_a_stiff_end_stop_rebounds_as_its_closed_form_says(stiffness):
+    m = ag.Model("bounce", dt=0.01)
+    x, v = m.state("x", initial=0.1037), m.state("v", initial=-1)
+    m.ode([x, v], [v, sp.Piecewise((-stiffness * x - 100 * v, x < 0), (0, True))])
+    m.output("height", x)
+    restitution = np.exp(-50 * np.pi / np.sqrt(stiffness - 50**2))
+    assert ag.simulate(m, seconds=0.3).final["v"] == pytest.approx(restitution, rel=0.005)

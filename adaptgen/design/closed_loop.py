@@ -6,6 +6,7 @@ new program.
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 import sympy as sp
@@ -48,6 +49,8 @@ _MOST_SUBSTEPS = 1024
 _MOST_SUBSTEPS_IF_SWITCHED = 16
 _RADIANS_PER_SUBSTEP = 0.25
 _POLE_PER_SUBSTEP = 1  # Runge-Kutta is stable up to 2.78
+_RADIANS_PER_BOUNCE = 0.125  # for a contact, which a substep enters and leaves part of the way through
+_MOST_BRANCHES = 4
 _DIVERGED = 1e12
 _LOG_NUMBERS = 2**19
 _LOGGED = (Role.STATE, Role.INPUT, Role.CONTROL, Role.INTERNAL, Role.ESTIMATE, Role.OUTPUT, Role.UNKNOWN_FUNCTION)
@@ -61,7 +64,7 @@ class Pace:
     frequencies: list[sp.Expr]
     """Of sines of time. The estimate compares slopes at one instant."""
     slopes: Cells
-    """The Jacobian of a plant with a switch, which hides stiffness. Its poles at the start are used instead."""
+    """Jacobians of a plant with a switch, which hides stiffness. Their poles at the start are used instead."""
     start: dict[sp.Symbol, sp.Expr]
 
     def substeps(self, varied: Mapping[sp.Symbol, Array]) -> tuple[Array, NDArray[np.bool_]]:
@@ -75,7 +78,8 @@ class Pace:
             columns = {symbol: np.full(runs, float(value)) for symbol, value in fixed.items()} | dict(varied)
             entries = [np.broadcast_to(evaluate(slope, columns), runs) for slope in self.slopes.flat]
             matrices = np.nan_to_num(np.transpose(entries).reshape(runs, *self.slopes.shape), posinf=0, neginf=0)
-            poles = np.abs(np.linalg.eigvals(matrices)).max(axis=1) * self.dt / _POLE_PER_SUBSTEP
+            roots = np.linalg.eigvals(matrices).reshape(runs, -1) * self.dt
+            poles = np.maximum(abs(roots) / _POLE_PER_SUBSTEP, abs(roots.imag) / _RADIANS_PER_BOUNCE).max(axis=1)
         needed = np.clip(np.maximum(radians / _RADIANS_PER_SUBSTEP, poles), 1, _MOST_SUBSTEPS)
         # Rounding must not decide on which side of a power of two a round number falls.
         return 2 ** np.ceil(np.log2(needed) - 1e-9), poles > _MOST_SUBSTEPS
@@ -424,6 +428,14 @@ class LoopWriter:
         frequencies = [each for each in slopes_in_time if each != 0 and constants.issuperset(symbols_in(each))]
         rows = jacobian(rates, list(self.rates)) if self.switched else []
         slopes = cells_of([[row.get(state, sp.S.Zero) for state in self.rates] for row in rows])
+        # An end stop is stiff only on a side that the start is not on.
+        slopes = cells_of([slopes, *(map_cells(partial(_on_branch, k), slopes) for k in range(_MOST_BRANCHES))])
         start = {s: self.first.get(s, self.values.get(s, sp.S.Zero)) for s in symbols_in(*frequencies, *slopes.flat)}
         numbers = {symbol: value if value.is_number else sp.S.Zero for symbol, value in start.items()}
         return Pace(float(self.model.dt), frequencies, slopes, numbers)
+
+
+def _on_branch(k: int, expression: sp.Expr) -> sp.Expr:
+    """With every switch on its kth branch, or its last."""
+    chosen = expression.replace(sp.Piecewise, lambda *pairs: pairs[min(k, len(pairs) - 1)][0])
+    return chosen.replace(sp.Heaviside, lambda *_: sp.Integer(k == 0))
