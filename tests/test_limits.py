@@ -233,3 +233,23 @@ def chained():
 def test_bad_input(model, message):
     with pytest.raises(ag.ModelError, match=message):
         ag.derive(model())
+
+
+@pytest.mark.parametrize(("dt", "gain", "baseline"), [(0.001, 200, 100), (0.01, 2000, 0)])
+def test_a_hedge_is_stable_at_a_deficit_of_hundreds(dt, gain, baseline):
+    m = ag.Model("pwm", dt=dt)
+    x, u, r = m.state("x"), m.control("u", limits=(-255, 255)), m.input("r", simulated=2 * sp.sign(sp.sin(m.t / 2)))
+    m.ode(x, m.unknown("a", true=-1) * x + m.unknown("b", true=0.01, range=(0.005, 0.02)) * u)
+    ag.recipes.direct_mrac(m, x, u, r, (-5, 5), baseline=baseline * (5 * r - 4 * x), gain=gain)
+    run = ag.simulate(m, seconds=200)
+    assert not run.divergence and run.final["x"] == pytest.approx(-2, abs=0.01)
+    assert run["u_hedge"].min() >= 0.005 and run["u_hedge"].max() <= 0.02
+
+
+def test_a_weak_motor_that_reports_its_output_does_not_stop_learning():
+    m = ag.Model("weak", dt=0.01)
+    x, u = m.state("x"), m.control("u", applied=True, limits=(-4, 4))
+    m.ode(x, u + m.unknown("load", true=-1))
+    ag.recipes.feedback_linearisation(m, x, u, 1, k=1)
+    m.scenario("weak", seconds=50, actuators={u: 0.8 * u})
+    assert ag.simulate(m).final["x"] == pytest.approx(1, abs=1e-3)

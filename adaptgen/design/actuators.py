@@ -17,6 +17,8 @@ from adaptgen.program.nodes import ONE, ZERO, Apply, Expr, Life, View, all_of, m
 
 _FAR = sp.Integer(10**30)
 _SLACK = 0.05  # the share of a command by which a measured control may differ, and still count as delivered
+# The same where a deficit stops learning. A motor that is merely weak would otherwise stop it for good.
+_WIDE_SLACK = 0.5
 
 
 @dataclass
@@ -83,8 +85,9 @@ class Actuators:
                 with builder.reaction():
                     builder.comment(f"What was not delivered of {name}, unless it is small enough to be noise or lag.")
                     miss = builder.let(f"{name}_miss", actuator.applied - actuator.held)
+                    slack = _SLACK if each in (self.model.hedged or ()) else _WIDE_SLACK
                     actuator.shortfall = builder.let(
-                        f"{name}_shortfall", select(abs(miss) > abs(actuator.held) * _SLACK, miss, ZERO)
+                        f"{name}_shortfall", select(abs(miss) > abs(actuator.held) * slack, miss, ZERO)
                     )
             self.deficits[each] = builder.let(
                 f"{name}_last_deficit", actuator.held - actuator.demand + actuator.shortfall

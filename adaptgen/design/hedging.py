@@ -17,7 +17,9 @@ from adaptgen.algebra.normal_form import normal_form
 from adaptgen.algebra.signs import sign_of
 from adaptgen.design.system import System
 from adaptgen.errors import ModelError
+from adaptgen.laws.constraints import Projection
 from adaptgen.laws.gain import Gain
+from adaptgen.laws.sets import Box
 from adaptgen.model.declarations import Adaptation, Declaration, Role
 from adaptgen.model.model import Model
 
@@ -112,6 +114,15 @@ def _moves_weights(system: System, law: Adaptation, control: Declaration, hedge:
     return not all(normal_form(change).is_zero for change in changes)
 
 
+def _curvature(system: System, law: Adaptation, state: sp.Symbol, middles: dict[sp.Symbol, sp.Expr]) -> sp.Expr:
+    """Of Q in a state of the reference, roughly. The true values must not reach the step."""
+    function = system.close(sp.Add(*(each.function for each in law.law.tracking)))
+    second = partial_derivative(partial_derivative(function, state), state)
+    second = second.xreplace(middles | system.model.values(Role.TUNABLE))
+    second = second.xreplace({s: sp.Integer(s.is_positive is True) for s in symbols_in(second)})
+    return second if second.is_Rational and second > 0 else sp.S.One
+
+
 def _add(model: Model, system: System, law: Adaptation, control: Declaration, hedge: _Hedge) -> None:
     constants = list(dict.fromkeys(constant for parts in hedge.values() for constant in parts if constant != 1))
     estimates = {sp.S.One: sp.S.One}
@@ -127,9 +138,20 @@ def _add(model: Model, system: System, law: Adaptation, control: Declaration, he
             of=cells_of(constants).squeeze(),
             initial=cells_of(first).squeeze(),
         )
-        gain = Gain(law.chart.gain.flat[0] if isinstance(law.law.geometry, Gain) else 1)
-        model.adapt(hedges, *law.law.tracking, geometry=gain, deadzone=law.law.deadzone, when=law.law.when)
-        model.adaptations[-1] = replace(model.adaptations[-1], place=law.place)
+        size = law.chart.gain.flat[0] if isinstance(law.law.geometry, Gain) else sp.S.One
+        # The other estimates act on the error through this one, so one far too large would upset their sampling.
+        ends = [[end if end.is_finite else None for end in system.ranges.get(c, (-sp.oo, sp.oo))] for c in constants]
+        box = Projection(Box(*map(list, zip(*ends, strict=True)))) if any(c in middles for c in constants) else None
+        model.adapt(
+            hedges, *law.law.tracking, geometry=Gain(size), constraint=box, deadzone=law.law.deadzone, when=law.law.when
+        )
+        pushes = (
+            _curvature(system, law, state, middles) * part**2
+            for state, parts in hedge.items()
+            for constant, part in parts.items()
+            if constant != 1
+        )
+        model.adaptations[-1] = replace(model.adaptations[-1], place=law.place, stiffness=size * sp.Add(*pushes))
         estimates |= zip(constants, np.ravel(hedges), strict=True)
     for state, parts in hedge.items():
         added = sp.Add(*(estimates[constant] * part for constant, part in parts.items()))

@@ -163,6 +163,10 @@ class Learning:
             # The error was formed from the estimates as they were, and so is its gradient.
             self._bind({each: work.fields[each] for each in self.latest if not each.features})
             pace = lowering.lower("pace", cells_of(update.pace))
+            if update.adaptation.stiffness != 0:
+                self.builder.comment("A large deficit shortens the step, which would otherwise overshoot.")
+                stiffness = lowering.let("stiffness", cells_of(update.adaptation.stiffness))
+                pace = self.builder.let("share", pace / (ONE + work.dt * work.dt * stiffness))
             for each in estimates:
                 cells = map_cells(self.controller.gradients.get, each.symbols)
                 gradient = pace * lowering.lower(f"{work.identifiers[each.name]}_gradient", cells)

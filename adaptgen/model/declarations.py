@@ -132,6 +132,8 @@ class Adaptation:
     law: Law
     group: Group
     place: Place
+    stiffness: sp.Expr = sp.S.Zero
+    """The squared frequency of the loop through the error, where nothing bounds it. The step is then implicit in it."""
 
     @property
     def symbols(self) -> list[sp.Symbol]:
