@@ -156,6 +156,8 @@ def replay(
     require_choice("backend", backend, [None, *_TARGETS])
     chosen, loaded = read_precision(precision), load(model)
     require_outputs(None, None if plot is None else Path(plot))
+    if snapshot and isinstance(log, str | os.PathLike) and os.path.realpath(log) == os.path.realpath(snapshot):
+        raise AdaptgenError(f"the snapshot would replace the log {os.fspath(log)}", "give it a file of its own")
     snapshots, replayer = Snapshots(loaded, restore, snapshot), Replayer(loaded, log, map, backend, chosen)
     snapshots.restore(replayer.learned)
     result = replayer.run()

@@ -269,3 +269,15 @@ def test_cppcheck_finds_nothing(name, tmp_path):
 def test_a_name_that_arduino_defines_is_refused(tmp_path):
     with pytest.raises(ag.AdaptgenError, match="B1 is a macro"):
         ag.generate(edited("mrac", tmp_path, ('"kx"', '"B1"')), "c", tmp_path / "library", package="arduino")
+
+
+def test_a_design_that_fails_in_float32_alone_is_not_timed_or_reported_as_sound(tmp_path):
+    toolchain("cortex-m4f", tmp_path)
+    m = ag.Model("phase", dt=0.01)
+    x = m.state("x", initial=1)
+    m.ode(x, (u := m.control("u")) - (h := m.unknown_function("h", x, true=sp.sin(x))))
+    m.feedback(u, (h_hat := m.estimate("h_hat", of=h, features=ag.Fourier(5, length_scale=1e-9))) - x)
+    m.adapt(h_hat, ag.Lyapunov(x**2 / 2, error=x))
+    m.scenario("hold", seconds=1)
+    assert "The count is too low" in ag.profile(m).warnings[0]
+    assert "in float32 alone" in ag.report(m, out=tmp_path / "report.html").problems[0]

@@ -254,3 +254,17 @@ def test_a_low_filter_neither_hides_a_bad_fit_nor_spoils_a_good_one(error, is_ba
     t = 0.001 * np.arange(20_000)
     log = {"t": t, "x": np.sin(t), "y": np.sin(t) + error * np.sin(2.3 * t) + 2 * np.sin(300 * t)}
     assert ["explains little" in text for text in ag.replay(m, log).warnings] == [True] * is_bad
+
+
+def test_a_snapshot_never_replaces_the_log_that_it_comes_from(tmp_path):
+    ag.simulate("mrac", seconds=1, out=(log := tmp_path / "log.csv"))
+    with pytest.raises(ag.AdaptgenError, match="would replace the log"):
+        ag.replay("mrac", log, snapshot=log)
+
+
+def test_a_log_in_the_wrong_units_points_to_the_valid_range():
+    m = ag.Model("units", dt=0.01)
+    x, w = m.input("x", valid=(-1, 1)), m.estimate("w")
+    m.adapt(w, ag.Regression(sp.Eq(x, w)))
+    with pytest.raises(ag.AdaptgenError, match="valid= of x"):
+        ag.replay(m, {"time": np.arange(20) / 100, "x": np.full(20, 5.0)})

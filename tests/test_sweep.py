@@ -564,3 +564,8 @@ def test_what_no_run_checked_and_what_no_board_could_be_set_to_are_said(caplog):
     m.scenario("long", seconds=10, expect=ag.Always(x < 0.1, after=5))
     assert "Never checked" in str(ag.sweep(m, {"k": [2, 9]}, seconds=1))
     assert "k = 9 is outside its range" in caplog.text
+
+
+def test_noise_on_one_element_and_the_result_in_a_notebook():
+    result = ag.sweep("two_link_arm", {"q[1].noise": [0, 0.01]}, seconds=0.1)
+    assert result.to_pandas().rms_error.nunique() == 2 and "2 runs" in result._repr_html_()

@@ -17,7 +17,7 @@ from adaptgen.errors import AdaptgenError, ToolError
 from adaptgen.firmware.toolchain import BOARD_BYTES, Toolchain
 from adaptgen.firmware.vectors import probe_of, vectors_for, watched_members
 from adaptgen.program.builder import size_of
-from adaptgen.program.nodes import Scope
+from adaptgen.program.nodes import REJECTED, Scope, Status
 from adaptgen.running.probe import Probe
 from adaptgen.running.results import Array
 
@@ -99,6 +99,11 @@ def profile_design(design: Design, core: Core, samples: int | None) -> Profile:
         f"{each.name} costs more with each centre, and held at most {len(given):,} of its {each.size:,}"
         for each in kernels
     )
+    if (idle := int(np.isin(run.results[:, -1], [*REJECTED, Status.NOT_LEARNED]).sum())) > len(given) / 2:
+        warnings.append(
+            f"The count is too low: the step rejected or did not learn from {idle:,} of {len(given):,} samples. "
+            "Give the model a scenario that runs in float32"
+        )
     return Profile(
         core.name, len(given), source, instructions, flash, step_flash, ram, stack, largest, mismatch, warnings
     )

@@ -25,6 +25,8 @@ class Inequalities(ConvexSet):
     """
 
     def __init__(self, conditions: Any) -> None:
+        if isinstance(conditions, list | tuple):
+            _require_few(len(conditions))
         self.values: Cells = cells_of(_read_conditions(conditions))
         if not self.values.size:
             raise ModelError("there are no inequalities", "list some, as in Inequalities([a + b <= 1])")
@@ -38,7 +40,7 @@ class Inequalities(ConvexSet):
                 for row in _without_kinks(value, group.symbols)
             )
         )
-        limits.require_at_most(len(rows), limits.INEQUALITIES, "the number of inequalities", "use fewer")
+        _require_few(len(rows))
         return rows
 
     def check(self, group: Group) -> None:
@@ -60,6 +62,10 @@ class Inequalities(ConvexSet):
             if self.values.size <= 4 and len(shown) < 120
             else f"{self.values.size} inequalities"
         )
+
+
+def _require_few(count: int) -> None:
+    limits.require_at_most(count, limits.INEQUALITIES, "the number of inequalities", "use fewer")
 
 
 def _read_conditions(condition: Any) -> list[sp.Expr]:

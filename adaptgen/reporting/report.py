@@ -91,6 +91,7 @@ def write_page(
                 first, rounding = result, _rounding(design, scenario, result, progress)
     problems = [f"{claim.name} is refuted" for claim in verification.refuted]
     problems += [problem for run in runs for problem in run.problems]
+    problems += [rounding.problem] * bool(rounding.problem)
     counts = Counter(claim.verdict for claim in verification.claims)
     html = render(
         "report.html",

@@ -18,13 +18,16 @@ class Rounding:
     summary: str
     table: Table | None = None
     chart: Chart | None = None
+    problem: str = ""
 
 
 def compare(double: Simulation, single: Simulation) -> Rounding:
     # A run that ended early may have kept its samples more densely.
     time, own, other = np.intersect1d(double.time, single.time, return_indices=True)
+    fails = single.divergence if not double.divergence else None
+    problem = f"in float32 alone, {double.scenario} {fails.message}" if fails else ""
     if not time.size:
-        return Rounding("Not compared, because a run ended at its first sample.")
+        return Rounding("Not compared, because a run ended at its first sample.", problem=problem)
     rows, curves, shares = [], list[Curve](), {}
     starts = np.unique(np.linspace(0, len(time), _STRETCHES, endpoint=False, dtype=int))
     for role in _COMPARED:
@@ -43,8 +46,8 @@ def compare(double: Simulation, single: Simulation) -> Rounding:
         if shares[worst]
         else "nothing differs from float64."
     )
-    if single.divergence and not double.divergence:
-        summary = f"In float32 alone, {double.scenario} {single.divergence.message}."
+    if problem:
+        summary = f"I{problem[1:]}."
     elif double.divergence:
         summary = f"{double.scenario} diverges in float64, and the comparison ends there. {summary}"
     elif missed := [each.expectation for each in single.findings if each.met is False and not double.failed]:
@@ -52,4 +55,4 @@ def compare(double: Simulation, single: Simulation) -> Rounding:
     heads = ["Signal", "Role", "Largest difference", "At the end", "Peak", "Share of peak"]
     caption = "The largest difference in each short stretch, as a share of the signal's peak."
     chart = Chart("float32 against float64", caption, [Panel("difference", curves, logarithmic=True)])
-    return Rounding(summary, Table(heads, rows, numbers=4), chart if curves else None)
+    return Rounding(summary, Table(heads, rows, numbers=4), chart if curves else None, problem)

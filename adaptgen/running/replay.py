@@ -15,6 +15,7 @@ from adaptgen.design.updates import Update
 from adaptgen.display import Plotted
 from adaptgen.errors import AdaptgenError, ModelError
 from adaptgen.logs import Signal, open_log
+from adaptgen.model.declarations import Role
 from adaptgen.model.model import Model
 from adaptgen.program.nodes import REJECTED
 from adaptgen.running.engines import load
@@ -150,6 +151,13 @@ class Replayer:
             wanted = history.wanted(len(time))
             history.add(np.column_stack([time[wanted], record[wanted][:, shown]]), len(time))
             final = record[-1, :named].copy()
+        if not history.seen and (
+            ranged := [each.name for each in self.model.declared(Role.STATE, Role.INPUT) if each.valid]
+        ):
+            raise AdaptgenError(
+                f"the step rejected every row of {self.log.label}",
+                f"check the log's units against valid= of {', '.join(ranged)}, and for an undefined root or division",
+            )
         if not history.seen:
             raise AdaptgenError(
                 f"the step rejected every row of {self.log.label}, because a value that it computes is not finite",

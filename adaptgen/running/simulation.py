@@ -41,8 +41,8 @@ def choose_scenario(model: Model, name: str | None, seconds: float | None) -> Sc
     scenarios = model.scenarios or {"default": Scenario("default", model.dt, model.place)}
     scenario = scenarios[name or next(iter(scenarios))]
     if seconds is not None:
-        if not 0 < seconds < math.inf:
-            raise AdaptgenError(f"cannot simulate for {seconds} seconds", "give a positive number")
+        if isinstance(seconds, str) or not 0 < seconds < math.inf:
+            raise AdaptgenError(f"cannot simulate for {seconds!r} seconds", "give a positive number")
         scenario = replace(scenario, seconds=read_number(seconds, "seconds"))
     if scenario.seconds / model.dt > limits.STEPS:
         raise AdaptgenError(

@@ -1,6 +1,7 @@
 """The numbers of a model and its scenario that a sweep can vary, by name."""
 
 import difflib
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from enum import Enum, auto
@@ -116,6 +117,7 @@ class Parameters:
         raise self._unknown(name)
 
     def _find(self, name: str) -> Parameter | None:
+        name = re.sub(r"((?:\[\d+\])+)\.noise$", r".noise\1", name)  # x[1].noise is x.noise[1]
         if name in self._named:
             return self._named[name]
         for stem in (name[:cut] for cut, character in enumerate(name) if character == "["):

@@ -3,6 +3,7 @@
 import shlex
 from dataclasses import dataclass
 from functools import cached_property
+from html import escape
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -112,6 +113,12 @@ class Sweep:
     def simulate(self, run: int | None = None, out: PathLike | None = None, plot: PathLike | None = None) -> Simulation:
         """A run in full, as `ag.simulate` gives it. By default it is the worst."""
         return simulate_run(self._study, self._chosen(run), *(None if p is None else Path(p) for p in (out, plot)))
+
+    def to_pandas(self) -> "pd.DataFrame":
+        return self.table.copy()
+
+    def _repr_html_(self) -> str:
+        return f'<pre class="tex2jax_ignore mathjax_ignore">{escape(str(self))}</pre>'
 
     def plot(self) -> "Figure":
         """With bands, if the sweep was given `plot` or `show`."""

@@ -36,7 +36,7 @@ _NEAR, _FINER = 3, 8  # a gain margin below the first is found at the second tim
 _DRIFT = 0.1  # a gain margin that a delay leaves above this can be regained by learning a stiffer feedback
 _FEATURES = 0.7  # a gain margin above this is within the scatter of K(x, x) over random features
 _SECTIONS = 4  # all-pass filters that stand in for a delay. Up to this many samples they are exact.
-_HUGE = 1e100
+_NEGLIGIBLE, _HUGE = 1e-9, 1e100
 _WIDEST = 1e6  # of gain margins that are looked for
 
 
@@ -117,6 +117,8 @@ class SampledLoop:
         last = carried[-1]
         onward = last * np.array([1, 0]).reshape(2, 1, 1, 1)
         for _ in range(self.doublings):
+            if np.abs(onward).max() < _NEGLIGIBLE:
+                break
             carried.append(_then(last, onward))
             onward[:, 0] = onward[:, 0] @ onward[:, 0]
         spreads = np.concatenate([each[:, 1].diagonal(0, 2, 3)[..., : self.size] for each in carried])
