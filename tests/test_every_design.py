@@ -1,7 +1,6 @@
 """The contract that every model's output keeps."""
 
 import ast
-import os
 import re
 import subprocess
 
@@ -28,7 +27,6 @@ NOT_PROVED = {
     "ten_body": {"displacement": "sampled"},
     "hybrid_predictor": {"displacement": "sampled", "intervals": "sampled"},
 }
-OTHER_BUILDS = [("gcc", "float32"), ("clang", "float64")] if os.environ.get("ADAPTGEN_LONG") else []
 NOT_LINEARISED = {"unstable_network", "twin_drives"}
 ASSUMPTIONS = {
     "lti_fourier": {"approximation"},
@@ -87,8 +85,8 @@ def test_the_argument_is_proved(model):
     assert needed <= {claim.name.split("(")[0] for claim in claims}
 
 
-# The tests of firmware give gcc the same in float32.
-@pytest.mark.parametrize(("compiler", "precision"), [("gcc", "float64"), ("clang", "float32"), *OTHER_BUILDS])
+@pytest.mark.parametrize("precision", ["float32", "float64"])
+@pytest.mark.parametrize("compiler", ["gcc", "clang"])
 def test_c_compiles_strictly_and_needs_only_libm(program, compiler, precision, tmp_path):
     units = [path for path in written(c, program, tmp_path, precision) if path.suffix == ".c"]
     subprocess.run(

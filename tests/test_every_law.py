@@ -1,8 +1,7 @@
 """The contract that every legal combination of slots keeps.
 
 Every objective meets every geometry and constraint. The modifiers take turns among those, so that each meets
-every other choice too, and the targets take turns at running in float32. With ADAPTGEN_ALL_LAWS=1 each modifier runs in
-all of them, in both precisions of both targets, which takes about half an hour.
+every other choice too. With ADAPTGEN_ALL_LAWS=1 each modifier runs in all of them, which takes a quarter of an hour.
 """
 
 import itertools
@@ -20,7 +19,6 @@ from support import Stepper
 import adaptgen as ag
 from adaptgen.verification.verifier import verify_subject
 
-ALL = bool(os.environ.get("ADAPTGEN_ALL_LAWS"))
 DT, SAMPLES = 0.02, 60
 START, IDEAL = np.array([0.3, 0.3, 0.4]), np.array([0.35, 0.25, 0.4])
 THETA = sp.Matrix(sp.symbols("theta[0] theta[1] theta[2]", real=True))
@@ -109,7 +107,7 @@ def cases():
         legal = [mix for mix in MIXES if is_legal(*core, mix)]
         chosen = min(legal, key=turns.get)
         turns[chosen] += 1
-        yield from ((*core, mix) for mix in (legal if ALL else [chosen]))
+        yield from ((*core, mix) for mix in (legal if os.environ.get("ADAPTGEN_ALL_LAWS") else [chosen]))
 
 
 def name_of(case):
@@ -196,10 +194,8 @@ def require_optimal(objective, geometry, constraint, mix, inputs, history):
 def test_the_contract(case, tmp_path):
     objective, _, constraint, mix = case
     stepper, inputs = Stepper(build(*case), tmp_path), samples()
-    targets, precisions = ("c", "numpy")[:: (-1) ** zlib.crc32(name_of(case).encode())], ("float64", "float32")
-    pairs = itertools.product(targets, precisions) if ALL else zip(targets, precisions, strict=True)
-    runs = {pair: stepper.run(inputs, *pair) for pair in pairs}
-    exact = runs[targets[0], "float64"]["theta"]
+    runs = {(t, p): stepper.run(inputs, t, p) for t in ("c", "numpy") for p in ("float64", "float32")}
+    exact = runs["c", "float64"]["theta"]
     # The Langevin step is explicit, and passes over a sample at which it would be unstable.
     unstable = np.zeros(SAMPLES, bool)
     if case[:2] == ("composite", "full") and mix == ("noise",):
