@@ -429,7 +429,8 @@ class LoopWriter:
         rows = jacobian(rates, list(self.rates)) if self.switched else []
         slopes = cells_of([[row.get(state, sp.S.Zero) for state in self.rates] for row in rows])
         # An end stop is stiff only on a side that the start is not on.
-        slopes = cells_of([slopes, *(map_cells(partial(_on_branch, k), slopes) for k in range(_MOST_BRANCHES))])
+        branches = [slopes, *(map_cells(partial(_on_branch, k), slopes) for k in range(_MOST_BRANCHES))]
+        slopes = cells_of(list({tuple(each.flat): each for each in branches}.values()))
         start = {s: self.first.get(s, self.values.get(s, sp.S.Zero)) for s in symbols_in(*frequencies, *slopes.flat)}
         numbers = {symbol: value if value.is_number else sp.S.Zero for symbol, value in start.items()}
         return Pace(float(self.model.dt), frequencies, slopes, numbers)

@@ -140,8 +140,8 @@ def _add(model: Model, system: System, law: Adaptation, control: Declaration, he
         )
         size = law.chart.gain.flat[0] if isinstance(law.law.geometry, Gain) else sp.S.One
         # The other estimates act on the error through this one, so one far too large would upset their sampling.
-        ends = [[end if end.is_finite else None for end in system.ranges.get(c, (-sp.oo, sp.oo))] for c in constants]
-        box = Projection(Box(*map(list, zip(*ends, strict=True)))) if any(c in middles for c in constants) else None
+        lower, upper = zip(*(system.ranges.get(c, (-sp.oo, sp.oo)) for c in constants), strict=True)
+        box = Projection(Box(list(lower), list(upper))) if any(c in middles for c in constants) else None
         model.adapt(
             hedges, *law.law.tracking, geometry=Gain(size), constraint=box, deadzone=law.law.deadzone, when=law.law.when
         )

@@ -30,10 +30,9 @@ def packaged(
     """All the files, by their paths within the package."""
     program, name = design.step.program, design.step.program.name
     controls = [design.step.results[each].variable for each in design.model.declared(Role.CONTROL)]
-    for taken in (each.name for each in program.fields if package == "arduino" and _ARDUINO_MACRO.fullmatch(each.name)):
-        raise AdaptgenError(
-            f"{taken} is a macro in Arduino.h, so no sketch could use the header", "rename it in the model"
-        )
+    if package == "arduino" and (taken := [v.name for v in program.fields if _ARDUINO_MACRO.fullmatch(v.name)]):
+        cause = f"{taken[0]} is a macro in Arduino.h, so no sketch could use the header"
+        raise AdaptgenError(cause, "rename it in the model")
     shared = {
         "name": name,
         "NAME": name.upper(),

@@ -46,8 +46,8 @@ def compare(double: Simulation, single: Simulation) -> Rounding:
         if shares[worst]
         else "nothing differs from float64."
     )
-    if problem:
-        summary = f"I{problem[1:]}."
+    if fails:
+        summary = f"In float32 alone, {double.scenario} {fails.message}."
     elif double.divergence:
         summary = f"{double.scenario} diverges in float64, and the comparison ends there. {summary}"
     elif missed := [each.expectation for each in single.findings if each.met is False and not double.failed]:

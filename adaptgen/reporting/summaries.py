@@ -65,8 +65,11 @@ def simulation_table(result: Simulation) -> str:
     title = f"Scenario {result.scenario}: {result.steps:,} steps of the generated {target} in {result.precision}"
     lines = [title, *(f"  {name:{width}}{a:>14}{b:>14}{c:>14}".rstrip() for name, a, b, c in rows)]
     for name, run in ({"this run": result} | result.overlays).items() if result.overlays and result.errors else ():
-        rms = 0 if run.divergence else np.sqrt(np.mean(sum(np.square(values) for values in run.errors.values())))
-        lines.append(f"{name.capitalize()}: " + (run.divergence.message if run.divergence else f"rms error {rms:.4g}"))
+        if run.divergence:
+            lines.append(f"{name.capitalize()}: {run.divergence.message}")
+        else:
+            rms = np.sqrt(np.mean(sum(np.square(values) for values in run.errors.values())))
+            lines.append(f"{name.capitalize()}: rms error {rms:.4g}")
     words = {True: "Met", False: "NOT MET", None: "Not reached"}
     return "\n".join([*lines, *(f"{words[each.met]}: {each.expectation} ({each.detail})" for each in result.findings)])
 

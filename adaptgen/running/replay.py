@@ -151,18 +151,8 @@ class Replayer:
             wanted = history.wanted(len(time))
             history.add(np.column_stack([time[wanted], record[wanted][:, shown]]), len(time))
             final = record[-1, :named].copy()
-        if not history.seen and (
-            ranged := [each.name for each in self.model.declared(Role.STATE, Role.INPUT) if each.valid]
-        ):
-            raise AdaptgenError(
-                f"the step rejected every row of {self.log.label}",
-                f"check the log's units against valid= of {', '.join(ranged)}, and for an undefined root or division",
-            )
         if not history.seen:
-            raise AdaptgenError(
-                f"the step rejected every row of {self.log.label}, because a value that it computes is not finite",
-                "check for a logarithm, a root or a division that the log's values leave undefined",
-            )
+            raise self._all_rejected()
         values = by_name(signals, final)
         diverged = rejected > history.seen or bool(np.abs(final).max() > _RUNAWAY)
         fits, spread = list[Fit](), dict[str, Array]()
@@ -190,6 +180,16 @@ class Replayer:
             diverged=diverged,
             learned=self.learned,
             outline=outline(self.design),
+        )
+
+    def _all_rejected(self) -> AdaptgenError:
+        cause = f"the step rejected every row of {self.log.label}"
+        if ranged := ", ".join(each.name for each in self.model.declared(Role.STATE, Role.INPUT) if each.valid):
+            remedy = f"check the log's units against valid= of {ranged}, and for an undefined root or division"
+            return AdaptgenError(cause, remedy)
+        return AdaptgenError(
+            f"{cause}, because a value that it computes is not finite",
+            "check for a logarithm, a root or a division that the log's values leave undefined",
         )
 
     def _warn(self, rejected: int, first_rejected: float, stalled: list[str], diverged: bool) -> None:

@@ -55,8 +55,8 @@ def mass_claim(subject: Subject, mechanism: Mechanism) -> Claim:
         )
         return Claim(name, Verdict.UNDECIDED, detail)
     if values[worst, 0] > 0:
-        unranged = (s for s in symbols_in(mechanism.lagrangian) if s in subject.unknowns and s not in subject.ranges)
-        hint = "; ranges on the unknowns may let it be proved" * (next(unranged, None) is not None)
+        unranged = any(s in subject.unknowns and s not in subject.ranges for s in symbols_in(mechanism.lagrangian))
+        hint = "; ranges on the unknowns may let it be proved" * unranged
         return Claim(name, Verdict.SAMPLED, f"{statement} at the true values, at {_POINTS} positions{hint}")
     point = {s: sp.Rational(f"{column[worst]:.6g}") for s, column in energy.columns.items()} | energy.constants
     motion = {s: sp.Rational(f"{value:.6g}") for s, value in zip(mechanism.v, vectors[worst, :, 0], strict=True)}
@@ -73,7 +73,8 @@ def _singular_near(subject: Subject, mechanism: Mechanism, worst: dict[sp.Symbol
     """Sampling misses a singular pose, such as a gimbal's lock. Those lie at zero lengths and at right angles."""
     if mechanism.is_large:
         return {}
-    pose = {q: round(2 * worst[q] / np.pi) * sp.pi / 2 for q in mechanism.q if q in symbols_in(*mechanism.mass.flat)}
+    present = set(symbols_in(*mechanism.mass.flat))
+    pose = {q: round(2 * worst[q] / np.pi) * sp.pi / 2 for q in mechanism.q if q in present}
     if not all(subject.ranges[q][0] <= at <= subject.ranges[q][1] for q, at in pose.items() if q in subject.ranges):
         return {}
     mass = sp.Matrix(mechanism.mass).xreplace(pose | subject.nominal)

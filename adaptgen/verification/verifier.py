@@ -9,7 +9,6 @@ import sympy as sp
 
 from adaptgen.algebra.budget import OutOfTimeError, within
 from adaptgen.algebra.exact import symbols_in
-from adaptgen.algebra.symbols import TIME
 from adaptgen.algebra.text import text
 from adaptgen.claims import Storage, Subject
 from adaptgen.program.cleanup import for_precision
@@ -136,7 +135,7 @@ def _descent(loop: Loop, group: Storage) -> Iterator[Claim]:
 def _declared_values(subject: Subject) -> Iterator[Claim]:
     """The law trusts declared signs and ranges, so a true value outside them voids every other claim."""
     name, checked = "declared_signs", False
-    start = {**subject.start, **subject.nominal, TIME: sp.S.Zero}
+    start = subject.start | subject.nominal
     # A function is tried only at the start, where the state is sure to be.
     first = {s: true.xreplace(start) for s, true in subject.unknown_functions.items() if true is not None}
     first = {s: value for s, value in first.items() if value.is_comparable and s in subject.ranges}

@@ -88,14 +88,16 @@ def _judge(loop: Loop, name: str, rates: dict[sp.Symbol, sp.Expr], ideal: Values
             detail = f"{who} is unstable{where} (its rate grows with it, by {text(matrix.item())})"
             return Claim(name, Verdict.REFUTED, detail, {who: 1.0})
         return assumed
+    poles = _poles(matrix)
     for values in [fixed, *_corners(loop, fixed)] if driven else ():
         tried = map_cells(lambda slope: slope.xreplace(values), slopes)  # noqa: B023
-        if all(entry.is_finite and entry.is_real for entry in tried.flat) and any(p.real > 0 for p in _poles(tried)):
+        if not all(entry.is_finite and entry.is_real for entry in tried.flat):
+            continue
+        if any(pole.real > 0 for pole in (poles if values is fixed else _poles(tried))):
             growths, vectors = np.linalg.eig(tried.astype(float))
             point = dict(zip(map(str, rates), vectors[:, np.argmax(growths.real)].real.tolist(), strict=True))
             how = f" at {listed(values)}" * bool(values) + f" (it grows at the rate {growths.real.max():.4g}/s)"
             return Claim(name, Verdict.REFUTED, f"{who} is unstable{how}", point)
-    poles = _poles(matrix)
     slowest = max(float(pole.real) for pole in poles)
     if all(pole.real < 0 for pole in poles):
         verdict = Verdict.PROVED if subject.unknowns.keys().isdisjoint(fixed) else Verdict.SAMPLED
